@@ -1,0 +1,72 @@
+"""Writes that appear whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pcastream.errors import StorageError
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def storage_errors(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk is full" if full else os.strerror(error.errno).lower() if error.errno else "the write failed"
+        cure = "Free some space and try again." if full else "Check the path and its permissions."
+        raise StorageError(f"Cannot write {what}: {cause}. {cure}") from error
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink(missing_ok=True)
+
+
+def _hidden_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}{PARTIAL}")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A hidden path for a file or folder, which takes the place of `path` if the block succeeds."""
+    stage = _hidden_beside(path)
+    try:
+        with storage_errors(path.name):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield stage
+            if stage.is_dir() and path.exists():
+                _swap_folder(stage, path)
+            else:
+                stage.replace(path)
+    finally:
+        remove(stage)
+
+
+def _swap_folder(stage: Path, path: Path) -> None:
+    # No portable call replaces a folder that has files, so the old one steps aside first.
+    former = path.rename(_hidden_beside(path))
+    try:
+        stage.rename(path)
+    except BaseException:
+        former.rename(path)
+        raise
+    remove(former)
+
+
+@contextmanager
+def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Write a file by rename. `durable` also waits for the disk, for what cannot be computed again."""
+    with staged(path) as stage, stage.open("wb") as file:
+        yield file
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())

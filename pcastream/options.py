@@ -1,0 +1,264 @@
+"""The options, declared and validated once for Python, the command line and HTTP.
+
+Each parser takes a Python or JSON value, or the text of a flag or query parameter.
+"""
+
+import codecs
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Self
+
+from pcastream.errors import OptionError, listed, quoted
+
+RULES = ("kaiser", "broken-stick", "gavish-donoho")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A type of value: its parser, the words for what it accepts, and its JSON Schema."""
+
+    parse: Callable[[Any], Any]
+    expected: str
+    schema: dict[str, Any]
+
+    def __call__(self, name: str, value: Any) -> Any:
+        try:
+            return self.parse(value)
+        except (ValueError, TypeError, LookupError, OverflowError):
+            raise OptionError(f"`{name}` must be {self.expected}, not {quoted(value)}.") from None
+
+
+def _checked(value: Any, valid: object) -> Any:
+    if not valid:
+        raise ValueError
+    return value
+
+
+def _flag(value: Any) -> bool:
+    return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+
+
+def _text(value: Any) -> str:
+    return _checked(value, isinstance(value, str) and value.encode() and "\0" not in value)
+
+
+def _size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    number, prefix, binary = _checked(match, match).groups()
+    size = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return _checked(size, size > 0)
+
+
+def _items(value: Any) -> Any:
+    """A list, or text or an array that stands for one. What text means depends on the source's names."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str):
+        return _text(value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return (int(value),)
+    if isinstance(value, list | tuple | range):
+        items = tuple(item.item() if hasattr(item, "item") else item for item in value)
+        return _checked(items, all(isinstance(item, str | int | float) for item in items))
+    return _checked(value, getattr(value, "ndim", 0) >= 1)
+
+
+def _column(value: Any) -> Any:
+    return int(value) if isinstance(value, numbers.Integral) and not isinstance(value, bool) else _items(value)
+
+
+def _markers(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else [value] if isinstance(value, numbers.Real) else value
+    return tuple(sorted({str(_checked(item, isinstance(item, str | numbers.Real))).strip() for item in items}))
+
+
+def _delimiter(value: Any) -> str:
+    value = "\t" if value in ("tab", "\\t") else _text(value)
+    return _checked(value, len(value) == 1 and value.isascii() and value not in '"\r\n')
+
+
+def _encoding(value: Any) -> str:
+    "".encode(_text(value))  # refuses codecs that are not for text, such as zlib
+    return codecs.lookup(value).name
+
+
+def whole(least: int) -> Kind:
+    def parse(value: Any) -> int:
+        number = int(_checked(value, not isinstance(value, bool)))
+        return _checked(number, least <= number < 2**53 and (isinstance(value, str) or number == value))
+
+    return Kind(parse, f"a whole number of at least {least}", {"type": "integer", "minimum": least})
+
+
+def _number(valid: Callable[[float], bool], expected: str) -> Kind:
+    def parse(value: Any) -> float:
+        number = float(_checked(value, not isinstance(value, bool)))
+        return _checked(number, math.isfinite(number) and valid(number))
+
+    return Kind(parse, expected, {"type": "number"})
+
+
+def choice(*words: str) -> Kind:
+    def parse(value: Any) -> str:
+        word = str(getattr(value, "__name__", value))  # np.float32 is as good as "float32"
+        return _checked(word, word in words)
+
+    return Kind(parse, f"one of {', '.join(words)}", {"type": "string", "enum": list(words)})
+
+
+FLAG = Kind(_flag, "true or false", {"type": "boolean"})
+TEXT = Kind(_text, "text", {"type": "string"})
+COUNT = whole(1)
+SIZE = Kind(_size, "a size such as 2GiB", {"type": "string"})
+_LIST_SCHEMA = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": ["string", "number", "boolean"]}}]}
+ITEMS = Kind(_items, "a list, or comma-separated text", _LIST_SCHEMA)
+COLUMN = Kind(_column, "a column or a 1-D source", _LIST_SCHEMA)
+COUNT_OR_RULE = Kind(
+    lambda value: value if isinstance(value, str) and value in RULES else COUNT.parse(value),
+    f"a count of at least 1, or one of {', '.join(RULES)}",
+    {"anyOf": [COUNT.schema, choice(*RULES).schema]},
+)
+AXIS = Kind(
+    lambda value: _text(value) if isinstance(value, str) else whole(0).parse(value),
+    "the name or number of an axis",
+    {"type": ["string", "integer"]},
+)
+
+
+def option(kind: Kind, meaning: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": meaning})
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options. `None` stands for an option's default."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Field[Any]]:
+        return {item.name: item for item in fields(cls)}
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        declared = cls.declared()
+        if unknown := [name for name in given if name not in declared]:
+            raise OptionError(f"Unknown option {listed(unknown)}. The options here are: {', '.join(declared)}.")
+        values = {name: value for name, value in given.items() if value is not None}
+        return cls(**{name: declared[name].metadata["kind"](name, value) for name, value in values.items()})
+
+    def group(self, group: type["Options"]) -> dict[str, Any]:
+        """The values of one of the groups that this one is made of."""
+        return {name: getattr(self, name) for name in group.declared()}
+
+
+@dataclass(frozen=True)
+class Decomposing(Options):
+    """What turns sums into a model. Changing these reads no data."""
+
+    k: int | str | None = option(COUNT_OR_RULE, f"Components to keep: a count, or {', '.join(RULES)}. Default: all.")
+    variance: float | None = option(
+        _number(lambda share: 0 < share <= 1, "a share above 0 and at most 1"),
+        "Instead of k: keep the fewest components that explain this share.",
+    )
+    center: bool = option(FLAG, "Subtract the mean (the default).", True)
+    scale: bool = option(FLAG, "Give each variable unit variance (correlation PCA).", False)
+    column_weights: Any = option(ITEMS, "A multiplier for each variable: a list, a source, or coslat.")
+
+    def __post_init__(self) -> None:
+        if self.k is not None and self.variance is not None:
+            raise OptionError("`k` and `variance` both set the number of components. Give one of them.")
+
+
+@dataclass(frozen=True)
+class Reading(Options):
+    """How a source becomes rows."""
+
+    dim: str | int | None = option(AXIS, "The axis of observations. Default: the first.")
+    na: tuple[str, ...] = option(Kind(_markers, "a list of markers", _LIST_SCHEMA), "More markers of missing.", ())
+    delimiter: str | None = option(
+        Kind(_delimiter, "one character, or tab", TEXT.schema), "The CSV separator. Default: detected."
+    )
+    decimal: str | None = option(choice(".", ","), "The CSV decimal mark. Default: detected.")
+    header: bool | None = option(FLAG, "Whether a CSV table starts with column names. Default: detected.")
+    skip_rows: int | None = option(whole(0), "Lines above a CSV table. Default: detected.")
+    encoding: str = option(Kind(_encoding, "a text encoding", TEXT.schema), "The CSV encoding. Default: UTF-8.", "utf-8")
+
+
+@dataclass(frozen=True)
+class Selecting(Options):
+    columns: Any = option(ITEMS, "Names, positions, ranges (Jan:Dec) or a mask. Default: every numeric column.")
+    exclude: Any = option(ITEMS, "Columns to leave out, written like `columns`.")
+
+
+@dataclass(frozen=True)
+class Weighting(Options):
+    weights: Any = option(COLUMN, "Row weights: a column or a 1-D source.")
+
+
+@dataclass(frozen=True)
+class Summing(Weighting, Selecting):
+    """What decides the sums, beside the source and how it is read."""
+
+    missing: str = option(choice("error", "drop", "mean"), "What to do with a missing value. Default: error.", "error")
+    half_life: float | None = option(
+        _number(lambda rows: rows > 0, "a number of rows above 0"), "Rows after which a row's weight has halved."
+    )
+    targets: Any = option(ITEMS, "Columns left out of the PCA, to be regressed on the components.")
+    precision: str = option(choice("exact", "fast"), "fast may multiply in float32. Default: exact.", "exact")
+    method: str = option(
+        choice("auto", "covariance", "iterative"), "Default: auto, which is iterative above 8,192 variables.", "auto"
+    )
+
+
+@dataclass(frozen=True)
+class Running(Options):
+    """How the work is run. These change a result by rounding at most."""
+
+    memory: int | None = option(SIZE, "Most memory to use, such as 2GiB. Default: half of the machine's.")
+    threads: int | None = option(COUNT, "Most threads to use. Default: one for each core.")
+    scheduler: str | None = option(TEXT, "The address of a Dask scheduler to run on.")
+
+
+@dataclass(frozen=True)
+class FitOptions(Running, Reading, Summing, Decomposing):
+    label: Any = option(COLUMN, "A column or 1-D source that colours the score plot.")
+
+
+@dataclass(frozen=True)
+class UpdateOptions(Running, Reading, Weighting):
+    pass
+
+
+@dataclass(frozen=True)
+class ImportOptions(Running, Reading, Selecting):
+    pass
+
+
+@dataclass(frozen=True)
+class Projecting(Options):
+    k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
+    whiten: bool = option(FLAG, "Give each score unit variance.", False)
+    dtype: str = option(choice("float64", "float32"), "The type of the scores. Default: float64.", "float64")
+    keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
+    diagnose: bool = option(FLAG, "Add Hotelling's T², the residual Q and their limits.", False)
+    alpha: float = option(
+        _number(lambda alpha: 1e-9 <= alpha <= 0.5, "a rate from 1e-9 to 0.5"),
+        "The false-alarm rate of each limit. Default: 0.01.",
+        0.01,
+    )
+    predict: bool = option(FLAG, "Add predictions of the model's targets.", False)
+
+
+@dataclass(frozen=True)
+class ProjectOptions(Running, Reading, Projecting):
+    pass
+
+
+def format_size(size: float) -> str:
+    """A size as `memory` accepts it, rounded up so that it is always enough."""
+    if size >= 10 << 30:
+        return f"{math.ceil(size / 2**30)}GiB"
+    return f"{math.ceil(size / 2**20)}MiB" if size >= 1 << 20 else f"{math.ceil(size / 2**10)}KiB"

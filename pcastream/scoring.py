@@ -1,0 +1,66 @@
+"""A model and projection options, joined into one function of rows. All three doors project through it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pcastream.errors import DataError
+from pcastream.options import Projecting
+from pcastream.rows import Rows
+from pcastream.solution import Solution
+from pcastream.stats import Array
+from pcastream.stats.monitoring import Diagnosis
+from pcastream.stats.values import BadValueError
+from pcastream.variables import Variables, refuse_value
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    scores: Array
+    diagnosis: Diagnosis | None = None
+    predictions: "Array | None" = None
+
+
+class Scorer:
+    """Making one checks the options against the model, before any row is read."""
+
+    def __init__(self, solution: Solution, options: Projecting) -> None:
+        self.solution, self.options = solution, options
+        self.k = solution.count(options.k)
+        self.limits = solution.limits(self.k, options.alpha) if options.diagnose else None
+        self.warnings = solution.diagnosis_warnings(self.k) if options.diagnose else []
+        self._predict = solution.predictor(self.k) if options.predict else None
+
+    def scores(self, x: Any) -> Array:
+        projector = self.solution.projector
+        scores = projector.scores(x, self.k)
+        if self.options.whiten:
+            scores *= projector.whitening[: self.k]
+        if self.options.dtype == "float64":
+            return scores
+        with np.errstate(over="raise"):
+            try:
+                return scores.astype(np.float32)
+            except FloatingPointError:
+                raise DataError("A score is too large for float32. Set `dtype` to float64.") from None
+
+    def __call__(self, x: Any) -> Scored:
+        scores, diagnosis = self.scores(x), None
+        if self.options.diagnose:
+            diagnosis = self.solution.diagnose(self.solution.projector.standardised(x), self.k, self.options.alpha)
+        return Scored(scores, diagnosis, self._predict(x) if self._predict else None)
+
+
+def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables) -> T:
+    """Match rows in memory to the model's variables, and call `function` on them."""
+    if rows.named and variables.names is None:
+        raise DataError("The rows have names, and the model's columns have none. Give each row as a list.")
+    positions = variables.locate(rows.schema)
+    try:
+        return function(rows.numbers(positions))
+    except BadValueError as bad:
+        refuse_value(bad.value, bad.row, positions[bad.column], rows.schema.label)

@@ -1,0 +1,256 @@
+"""The state of one fit, and what follows from it. `Model` is its public face."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, InputError, OptionError, listed
+from pcastream.stats import Array, analysis, monitoring, spectrum
+from pcastream.stats.projection import Projector
+from pcastream.stats.sample import Sample
+from pcastream.stats.scree import Scree, scree
+from pcastream.stats.spectrum import Spectrum
+from pcastream.stats.sums import Sums
+from pcastream.variables import Coordinate, Grid, Variables
+
+ID_LENGTH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The options that stay with a model."""
+
+    center: bool = True
+    scale: bool = False
+    column_weights: "Array | None" = None
+    missing: str = "error"
+    half_life: float | None = None
+    precision: str = "exact"
+
+    def factors(self, sums: Sums, p: int) -> Array:
+        return spectrum.multipliers(sums, center=self.center, scale=self.scale, column_weights=self.column_weights)[:p]
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("center", "scale", "missing", "half_life", "precision")}
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    variables: Variables
+    sums: Sums
+    recipe: Recipe
+    spectrum: Spectrum
+    sample: Sample | None = None
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def p(self) -> int:
+        return self.variables.p
+
+    @property
+    def k(self) -> int:
+        return len(self.spectrum.axes)
+
+    @property
+    def n(self) -> int | None:
+        return self.sums.n or None
+
+    @property
+    def is_iterative(self) -> bool:
+        return self.sums.second.ndim == 1
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """All that affects an answer: what the file holds, and what the id hashes."""
+        meta, arrays = pack(self.variables, self.sums)
+        meta |= self.recipe.settings()
+        meta |= {"k": self.k, "total_variance": self.spectrum.total, "residual": self.spectrum.residual}
+        arrays |= {"eigenvalues": self.spectrum.eigenvalues, "components": self.spectrum.axes}
+        if self.recipe.column_weights is not None:
+            arrays["column_weights"] = self.recipe.column_weights
+        return meta, arrays
+
+    @cached_property
+    def id(self) -> str:
+        return content_hash(*self.contents())[:ID_LENGTH]
+
+    @cached_property
+    def factors(self) -> Array:
+        return self.recipe.factors(self.sums, self.p)
+
+    @cached_property
+    def _significant(self) -> Array:
+        values = self.spectrum.eigenvalues
+        return np.where(spectrum.significant(values, self.p, self.recipe.precision), values, 0.0)
+
+    @cached_property
+    def projector(self) -> Projector:
+        shift, offset = self.sums.shift[: self.p], self.sums.offset[: self.p]
+        fill = offset
+        if not self.recipe.center:
+            shift, offset, fill = np.zeros(self.p), np.zeros(self.p), shift + offset
+        roots = np.sqrt(self._significant[: self.k])
+        return Projector(shift, offset, fill, self.factors, self.spectrum.axes, roots, self.recipe.missing)
+
+    def scree(self) -> Scree:
+        n = self.sums.effective_n if self.n else None
+        return scree(self.spectrum.eigenvalues, self.spectrum.total, self.p, n, center=self.recipe.center)
+
+    def count(self, k: int | None) -> int:
+        """How many of the model's components a request means."""
+        if k is not None and k > self.k:
+            raise OptionError(f"`k` is {k}, and the model has {self.k} components. Lower it, or refit with more.")
+        return k or self.k
+
+    def need_rows(self, what: str) -> None:
+        if self.n is None:
+            raise InputError(f"{what} needs the number of rows, and this model's covariance came without. Give `n`.")
+
+    def need_full_sums(self, what: str) -> None:
+        if self.is_iterative:
+            raise InputError(
+                f"{what} needs the full sums, and an iterative fit keeps only its leading components. "
+                "Fit the source again."
+            )
+
+    def _need_centre(self, what: str) -> None:
+        if not self.recipe.center:
+            raise OptionError(f"{what} rests on deviations from the mean, so it needs a model with `center` true.")
+
+    def _remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if (value := self._memo.get(key)) is None:
+            if len(self._memo) >= 32:
+                self._memo.clear()
+            value = self._memo[key] = compute()
+        return value
+
+    def loadings(self, k: int | None = None) -> analysis.Loadings:
+        k = self.count(k)
+        spreads = spectrum.spreads(self.sums, center=self.recipe.center)[: self.p] * self.factors
+        return analysis.loadings(self.spectrum.axes[:k], self.projector.roots[:k], spreads)
+
+    def with_axes(self, k: int) -> "Solution":
+        """This solution if it has k axes or more, and otherwise one with all of them."""
+        if k <= self.k:
+            return self
+        if k > self.p:
+            raise OptionError(f"`k` is {k}, and there are only {self.p} variables. Give 1 to {self.p}.")
+        whole = spectrum.decompose(self.sums, self.factors, center=self.recipe.center)
+        return self._remembered("whole", lambda: replace(self, spectrum=whole))
+
+    def regression(self, k: int | None) -> analysis.Regression:
+        if not self.variables.targets:
+            raise OptionError("The model has no targets to predict. Fit it with `targets`.")
+        count = k or self.k
+
+        def compute() -> analysis.Regression:
+            projector = self.with_axes(count).projector
+            return analysis.regression(self.sums, self.factors, projector.axes[:count], projector.whitening[:count])
+
+        return self._remembered(("regression", count), compute)
+
+    def predictor(self, k: int | None) -> Callable[[Any], Array]:
+        """Rows to predicted targets. It centres first, since rows @ coefficients + intercept would cancel."""
+        coefficients = self.regression(k).coefficients
+        linear = replace(self.projector, factors=np.ones(self.p), axes=coefficients)
+        return lambda x: linear.scores(x, len(coefficients)) + self.sums.mean[self.p :]
+
+    def limits(self, k: int, alpha: float) -> tuple[float, float | None]:
+        """The limits of T² and Q. Q has none if no eigenvalue is dropped, or the dropped ones are unknown."""
+        self._need_centre("A diagnosis")
+        self.need_rows("A diagnosis")
+        used, n = int(np.count_nonzero(self._significant[:k])), self.sums.effective_n
+        if n <= used:
+            raise DataError(f"Limits for {used} components need more than {used} effective rows. Lower `k`.")
+
+        def compute() -> tuple[float, float | None]:
+            t2 = monitoring.t2_limit(used, n, alpha)
+            if k == self.p or self.is_iterative:
+                return t2, None
+            dropped = self._significant[k:]
+            if dropped.any():
+                return t2, monitoring.q_limit(dropped[dropped > 0], alpha)
+            # The fitted rows leave no residual, so any residual beyond rounding is a departure.
+            return t2, float(self.spectrum.eigenvalues[0]) * (1e-6 if self.recipe.precision == "fast" else 1e-12)
+
+        return self._remembered(("limits", k, alpha), compute)
+
+    def diagnose(self, z: Array, k: int, alpha: float) -> monitoring.Diagnosis:
+        """Diagnose rows that the projector has standardised."""
+        return monitoring.diagnose(z, self.spectrum.axes[:k], self.projector.whitening[:k], *self.limits(k, alpha))
+
+    def diagnosis_warnings(self, k: int) -> list[str]:
+        if k == self.p:
+            return ["Q is null: every component is kept, so no residual is left. Give a smaller `k`."]
+        if self.is_iterative:
+            return ["Q has no limit: that needs every eigenvalue, and an iterative fit has only the leading ones."]
+        return []
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.recipe.scale:
+            constant = np.flatnonzero(spectrum.spreads(self.sums, center=self.recipe.center)[: self.p] == 0)
+            if len(constant):
+                names = listed(self.variables.label(column) for column in constant)
+                found.append(f"Column {names} is constant, so `scale` leaves it as it is and it adds no variance.")
+        if self.spectrum.total == 0:
+            found.append("The data has no variance: every eigenvalue is 0, and the axes mean nothing.")
+        elif self.k < self.p and self.scree().splits_a_tie(self.k):
+            found.append(
+                f"Eigenvalues {self.k} and {self.k + 1} are within sampling error of each other, so the last axis "
+                "kept is not well determined. Another `k` would be steadier."
+            )
+        return found
+
+
+def content_hash(meta: dict[str, Any], arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(meta, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def pack_grid(grid: Grid) -> tuple[dict[str, Any], dict[str, Array]]:
+    coords = [{"name": name, "dims": c.dims, "attrs": c.attrs} for name, c in grid.coords.items()]
+    arrays = {f"coordinate_{i}": coordinate.values for i, coordinate in enumerate(grid.coords.values())}
+    return {"dims": grid.dims, "shape": grid.shape, "coords": coords}, arrays
+
+
+def unpack_grid(meta: dict[str, Any], arrays: dict[str, Array]) -> Grid:
+    coords = {
+        c["name"]: Coordinate(tuple(c["dims"]), arrays[f"coordinate_{i}"], dict(c["attrs"]))
+        for i, c in enumerate(meta["coords"])
+    }
+    return Grid(tuple(meta["dims"]), tuple(meta["shape"]), coords)
+
+
+def pack(variables: Variables, sums: Sums) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Variables and sums as JSON values and arrays."""
+    grid, arrays = pack_grid(variables.grid) if variables.grid else (None, {})
+    meta = {name: getattr(variables, name) for name in ("p", "names", "width", "weight_position", "weight_name")}
+    meta |= {"grid": grid, "n": sums.n, "weight": sums.weight, "weight2": sums.weight2}
+    arrays["positions"] = variables.positions.astype(np.int64, copy=False)
+    for name in ("shift", "first", "second", "cross", "pairs"):
+        if (array := getattr(sums, name)) is not None:
+            arrays[name] = array
+    return meta, arrays
+
+
+def unpack(meta: dict[str, Any], arrays: dict[str, Array]) -> tuple[Variables, Sums]:
+    variables = Variables(
+        meta["p"],
+        arrays["positions"],
+        None if meta["names"] is None else tuple(meta["names"]),
+        meta["width"],
+        meta["grid"] and unpack_grid(meta["grid"], arrays),
+        meta["weight_position"],
+        meta["weight_name"],
+    )
+    totals = meta["n"], meta["weight"], meta["weight2"]
+    sums = Sums(*totals, arrays["shift"], arrays["first"], arrays["second"], arrays.get("cross"), arrays.get("pairs"))
+    return variables, sums

@@ -1,0 +1,63 @@
+"""The scree, and the rules that choose k from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcastream.stats import EPS, Array
+
+
+@dataclass(frozen=True, eq=False)
+class Scree:
+    """Each array has an entry for each eigenvalue. `errors` is None if the number of rows is unknown."""
+
+    eigenvalues: Array
+    pve: Array
+    cumulative: Array
+    total_variance: float
+    errors: "Array | None"
+    suggested: dict[str, int]
+
+    def count_for(self, variance: float) -> int | None:
+        """The fewest components that explain this share, or None if those at hand do not."""
+        reached = self.cumulative >= variance - max(len(self.pve), 64) * EPS
+        return int(reached.argmax()) + 1 if reached.any() else None if self.total_variance else 1
+
+    def splits_a_tie(self, k: int) -> bool:
+        """Whether sampling error cannot tell the k-th eigenvalue from the next (North's rule)."""
+        if self.errors is None or k >= len(self.eigenvalues) or self.pve[k - 1] < 1e-12:
+            return False
+        return bool(self.eigenvalues[k - 1] - self.eigenvalues[k] < self.errors[k - 1])
+
+
+def scree(eigenvalues: Array, total: float, p: int, n: float | None, *, center: bool) -> Scree:
+    """`n` is the effective number of rows. The rules need all p eigenvalues."""
+    pve = np.minimum(eigenvalues / total, 1.0) if total else np.zeros_like(eigenvalues)
+    errors = None if n is None else eigenvalues * np.sqrt(2 / n)
+    suggested = {}
+    if len(eigenvalues) == p:
+        suggested["kaiser"] = int((pve > (1 + 1e-12) / p).sum())
+        pieces = np.cumsum(1 / np.arange(p, 0, -1))[::-1] / p
+        suggested["broken-stick"] = int(np.logical_and.accumulate(pve > pieces * (1 + 1e-12)).sum())
+        if n is not None:
+            suggested["gavish-donoho"] = _gavish_donoho(eigenvalues, max(1.0, n - center))
+    return Scree(eigenvalues, pve, np.minimum(np.cumsum(pve), 1.0), total, errors, suggested)
+
+
+def _gavish_donoho(eigenvalues: Array, rows: float) -> int:
+    """The optimal hard threshold for noise of unknown size, which the median eigenvalue measures."""
+    p = len(eigenvalues)
+    rank = min(p, round(rows))
+    aspect = rank / max(p, rows)
+    known_noise = 2 * (aspect + 1) + 8 * aspect / (aspect + 1 + np.sqrt(aspect**2 + 14 * aspect + 1))
+    median = (eigenvalues[(rank - 1) // 2] + eigenvalues[rank // 2]) / 2
+    threshold = known_noise / _marchenko_pastur_median(aspect) * median
+    return int((eigenvalues > max(threshold, eigenvalues[0] * max(p, 64) * EPS)).sum())
+
+
+def _marchenko_pastur_median(aspect: float) -> float:
+    # With x = 1 + β - 2√β·cos θ, the density is proportional to sin²θ / x, which has no singular ends.
+    edges = np.linspace(0, np.pi, 2001)
+    middles = (edges[1:] + edges[:-1]) / 2
+    mass = np.cumsum(np.sin(middles) ** 2 / (1 + aspect - 2 * np.sqrt(aspect) * np.cos(middles)))
+    return float(1 + aspect - 2 * np.sqrt(aspect) * np.cos(np.interp(mass[-1] / 2, mass, edges[1:])))

@@ -1,0 +1,204 @@
+"""The mergeable sums that every result is a function of. docs/mathematics.md derives the formulas."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pcastream.errors import DataError
+from pcastream.stats import EPS, Array
+
+_MOST_PENDING = 64
+_BAND_CELLS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Sums over rows x with weights w, of u = x - shift, where a missing value has u = 0.
+
+    `cross` and `pairs` exist only once `missing=mean` has met a gap; o is 1 where a value was observed.
+    An iterative fit keeps only the diagonal of `second`.
+    """
+
+    n: int
+    weight: float  # Σw
+    weight2: float  # Σw²
+    shift: Array
+    first: Array  # Σw·u
+    second: Array  # Σw·uuᵀ
+    cross: "Array | None" = None  # Σw·uoᵀ
+    pairs: "Array | None" = None  # Σw·ooᵀ
+
+    @property
+    def divisor(self) -> float:
+        return self.weight - self.weight2 / self.weight if self.weight else 0.0
+
+    @property
+    def effective_n(self) -> float:
+        return self.weight**2 / self.weight2
+
+    @property
+    def observed(self) -> Array:
+        """The weight of each column's observed values."""
+        return np.full(len(self.shift), self.weight) if self.pairs is None else self.pairs.diagonal()
+
+    @property
+    def offset(self) -> Array:
+        """mean - shift: the digits of the mean that the shift has no room for."""
+        observed = self.observed
+        return np.divide(self.first, observed, out=np.zeros_like(self.first), where=observed > 0)
+
+    @property
+    def mean(self) -> Array:
+        return self.shift + self.offset
+
+    def squares(self) -> Array:
+        """Σw(x - mean)² for each column: exactly zero for a constant one."""
+        raw = self.second if self.second.ndim == 1 else self.second.diagonal()
+        squares = raw - self.first * self.offset
+        return np.where(squares > 16 * EPS * raw, squares, 0.0)
+
+    def scatter(self, *, center: bool = True) -> Array:
+        """Σw(x - mean)(x - mean)ᵀ, or Σw·xxᵀ, with gaps filled by the mean. The array is new."""
+        matrix, offset = self.second.copy(), self.offset
+        if self.cross is None or self.pairs is None:
+            _add_product(matrix, -self.first[None], offset[None])
+        else:
+            _move_second(matrix, self.cross, self.pairs, offset)
+        constant = self.squares() == 0
+        matrix[constant] = 0
+        matrix[:, constant] = 0
+        if not center:
+            _add_product(matrix, self.weight * self.mean[None], self.mean[None])
+        return matrix
+
+    def take(self, order: Array) -> "Sums":
+        """The same sums with their columns in another order."""
+        matrices = [m if m is None else m[np.ix_(order, order)] for m in (self.second, self.cross, self.pairs)]
+        return Sums(self.n, self.weight, self.weight2, self.shift[order], self.first[order], *matrices)  # type: ignore[arg-type]
+
+    def aged(self, factor: float) -> "Sums":
+        """The same rows with every weight multiplied by `factor`."""
+        arrays = [a if a is None else a * factor for a in (self.first, self.second, self.cross, self.pairs)]
+        return Sums(self.n, self.weight * factor, self.weight2 * factor**2, self.shift, *arrays)  # type: ignore[arg-type]
+
+    def check_usable(self) -> None:
+        """Refuse sums that have no covariance."""
+        if self.n < 2:
+            raise DataError(f"A fit needs at least two rows, and {self.n} could be used. Give more rows.")
+        if not (np.isfinite(self.second).all() and np.isfinite(self.weight2)):
+            raise DataError("The values or weights are too large: their squares overflow float64. Rescale them.")
+        if not (self.weight2 > 1e-290 and self.divisor > 1e-9 * self.weight):
+            raise DataError(
+                "Fewer than two rows carry weight. Check that `weights` is not all zero or tiny, "
+                "and that `half_life` is not far below one row."
+            )
+
+
+def _add_product(matrix: Array, left: Array, right: Array) -> None:
+    """matrix += leftᵀ·right, a band at a time so that no second p×p array is needed."""
+    step = max(1, _BAND_CELLS // len(matrix))
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] += left[:, start : start + step].T @ right
+
+
+def _move_second(second: Array, cross: Array, pairs: Array, step: Array) -> None:
+    """Move `second` in place to shift + step, which turns u into u - step·o."""
+    half = pairs * (step[:, None] / 2)
+    half -= cross
+    half *= step
+    second += half
+    second += half.T
+
+
+def _merge_with_gaps(a: Sums, b: Sums) -> Sums:
+    observed = a.observed + b.observed
+    base = np.where(a.observed >= b.observed, a.shift, b.shift)
+    pull = sum(side.observed * (side.shift - base) + side.first for side in (a, b))
+    shift = base + np.divide(pull, observed, out=np.zeros_like(base), where=observed > 0)
+    first = np.zeros_like(shift)
+    second, cross, pairs = (np.zeros_like(a.second) for _ in range(3))
+    for side in (a, b):
+        step = shift - side.shift
+        side_cross = np.broadcast_to(side.first[:, None], second.shape) if side.cross is None else side.cross
+        side_pairs = np.broadcast_to(side.weight, second.shape) if side.pairs is None else side.pairs
+        first += side.first - side.observed * step
+        second += side.second
+        _move_second(second, side_cross, side_pairs, step)
+        cross += side_cross - side_pairs * step[:, None]
+        pairs += side_pairs
+    return Sums(a.n + b.n, a.weight + b.weight, a.weight2 + b.weight2, shift, first, second, cross, pairs)
+
+
+class Accumulator:
+    """Adds sums that have different shifts.
+
+    Second sums are added in place as they come. The low-rank correction that moves them all to their
+    combined mean is deferred, and made for many at once.
+    """
+
+    def __init__(self, p: int) -> None:
+        self._n = 0
+        self._weight2 = 0.0
+        self._second = np.zeros((p, p))
+        self._pending: list[tuple[float, Array, Array]] = []  # weight, shift, first
+        self._with_gaps: Sums | None = None
+
+    def add(self, sums: Sums) -> None:
+        if sums.pairs is not None:
+            self._with_gaps = sums if self._with_gaps is None else _merge_with_gaps(self._with_gaps, sums)
+            return
+        self._n += sums.n
+        if sums.weight > 0:
+            self._weight2 += sums.weight2
+            self._second += sums.second
+            self._pending.append((sums.weight, sums.shift, sums.first))
+        if len(self._pending) >= _MOST_PENDING:
+            self._settle()
+
+    def age(self, factor: float) -> None:
+        """Multiply the weight of every row so far by `factor`."""
+        if factor == 1:
+            return
+        self._weight2 *= factor**2
+        self._second *= factor
+        self._pending = [(w * factor, shift, first * factor) for w, shift, first in self._pending if w * factor > 0]
+        if self._with_gaps is not None:
+            self._with_gaps = self._with_gaps.aged(factor)
+
+    def _settle(self) -> None:
+        weights, shifts, firsts = (np.array(column) for column in zip(*self._pending, strict=True))
+        base = shifts[weights.argmax()]
+        shift = base + (weights @ (shifts - base) + firsts.sum(0)) / weights.sum()
+        # Whole-number sums stay exact under a whole-number shift.
+        whole = ((shifts == np.rint(shifts)) & (firsts == np.rint(firsts))).all(0)
+        shift = np.where(whole, np.rint(shift), shift)
+        steps = shifts - shift
+        halfway = firsts + steps * (weights[:, None] / 2)
+        _add_product(self._second, np.vstack([halfway, steps]), np.vstack([steps, halfway]))
+        self._pending = [(float(weights.sum()), shift, firsts.sum(0) + weights @ steps)]
+
+    def finish(self) -> Sums:
+        """The total. It takes over the accumulator's memory, so add nothing after this."""
+        if self._pending:
+            self._settle()
+        p = len(self._second)
+        weight, shift, first = self._pending[0] if self._pending else (0.0, np.zeros(p), np.zeros(p))
+        plain = Sums(self._n, weight, self._weight2, shift, first, self._second)
+        if self._with_gaps is None:
+            return plain
+        if weight == 0:
+            return replace(self._with_gaps, n=self._with_gaps.n + self._n)
+        return _merge_with_gaps(plain, self._with_gaps)
+
+
+def merge(*parts: Sums) -> Sums:
+    total = Accumulator(len(parts[0].shift))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part in parts:
+            total.add(part)
+        return total.finish()
+
+
+def decay(half_life: float | None, rows: int) -> float:
+    """What `rows` newer rows multiply an older row's weight by."""
+    return 1.0 if half_life is None else 2.0 ** (-rows / half_life)

@@ -1,0 +1,163 @@
+"""What columns a source has, which of them a model uses, and how new rows are matched to those."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pcastream.errors import DataError, listed, quoted
+from pcastream.stats import Array
+
+# Why a column is left out unless asked for.
+TEXT = "not numeric"
+ROW_NAMES = "row names"
+EMPTY = "empty"
+BESIDE_VECTOR = "beside a column of vectors"
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    dims: tuple[str, ...]
+    values: Array
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The shape of one observation of a field. Its cells, in C order, are the columns."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+
+    def cells_in(self, other: "Grid") -> Array:
+        """Where each of this grid's cells lies in `other`, which may order its axes differently."""
+        cells = np.arange(np.prod(other.shape)).reshape(other.shape)
+        if sorted(self.dims) == sorted(other.dims):
+            cells = cells.transpose([other.dims.index(dim) for dim in self.dims])
+        if cells.shape != self.shape:
+            raise DataError(f"The field has axes {other._axes()}, and the model's has {self._axes()}. Regrid it.")
+        for name, mine in self.coords.items():
+            theirs = other.coords.get(name)
+            if theirs is not None and theirs.dims == mine.dims and not _same_values(mine.values, theirs.values):
+                raise DataError(f"The coordinate {quoted(name)} differs from the model's. Sort or regrid the field.")
+        return cells.ravel()
+
+    def _axes(self) -> str:
+        return str(dict(zip(self.dims, self.shape, strict=True)))
+
+
+def _same_values(a: Array, b: Array) -> bool:
+    if a.shape == b.shape and a.dtype.kind in "iuf" and b.dtype.kind in "iuf":
+        return np.allclose(a, b, rtol=2e-7, atol=0, equal_nan=True)  # the same grid, saved as float32
+    return np.array_equal(a, b)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns of a source."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+    left_out: Mapping[int, str] = field(default_factory=dict)
+    grid: Grid | None = None
+    notes: tuple[str, ...] = ()  # what the user should know of how it was read
+
+    def label(self, position: int) -> str:
+        return str(position) if self.names is None else self.names[position]
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names or ())}
+
+    @cached_property
+    def _repeated(self) -> set[str]:
+        return {name for name, count in Counter(self.names or ()).items() if count > 1}
+
+    def find(self, name: str) -> int | None:
+        if len(self.index) < self.width and name in self._repeated:
+            raise DataError(f"More than one column is named {quoted(name)}. Make the names unique.")
+        return self.index.get(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """The columns that a model uses: its p variables, then its targets."""
+
+    p: int
+    positions: Array  # in the source
+    names: tuple[str, ...] | None
+    width: int  # of the source
+    grid: Grid | None = None
+    weight_position: int | None = None
+    weight_name: str | None = None
+
+    @classmethod
+    def plain(cls, p: int, names: tuple[str, ...] | None = None) -> "Variables":
+        return cls(p, np.arange(p), names, p)
+
+    def label(self, column: int) -> str:
+        return str(self.positions[column]) if self.names is None else self.names[column]
+
+    @property
+    def columns(self) -> list[str] | None:
+        return None if self.names is None else list(self.names[: self.p])
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.label(column) for column in range(self.p, len(self.positions))]
+
+    def locate(self, schema: Schema, *, targets: bool = False) -> Array:
+        """The positions in `schema` of the variables, and of the targets if they are asked for."""
+        count = len(self.positions) if targets else self.p
+        if self.names is not None and schema.names is not None:
+            return self._by_name(schema, self.names[:count])
+        if self.grid and schema.grid:
+            return self.grid.cells_in(schema.grid)[self.positions[:count]]
+        if schema.width == self.width and (count != self.width or count > self.p):
+            return self.positions[:count]
+        if schema.width == count:
+            return np.arange(count)
+        if schema.names is not None and schema.width - len(schema.left_out) == count:
+            return np.array([position for position in range(schema.width) if position not in schema.left_out])
+        also = f", or {self.width:,} as in the source that they were chosen from" if self.width != count else ""
+        raise DataError(f"Each row has {schema.width:,} values, and the model needs {count:,}{also}.")
+
+    def _by_name(self, schema: Schema, names: tuple[str, ...]) -> Array:
+        assert schema.names is not None
+        positions = self.positions[: len(names)]
+        if schema.width == self.width and all(schema.names[i] == n for i, n in zip(positions, names, strict=True)):
+            return positions  # the source's own layout, where a repeated name is no obstacle
+        found = [schema.find(name) for name in names]
+        if absent := [name for name, position in zip(names, found, strict=True) if position is None]:
+            raise DataError(f"The rows lack the model's column {listed(absent)}. They have: {listed(schema.names)}.")
+        if len(set(found)) < len(found):
+            raise DataError("The model has columns that share a name, so give rows laid out like its source.")
+        return np.array(found)
+
+    def locate_weights(self, schema: Schema) -> int | None:
+        """Where new rows have the column that weighted the fit."""
+        if self.weight_position is None:
+            return None
+        if self.weight_name is not None and schema.names is not None:
+            position = schema.find(self.weight_name)
+        else:
+            position = self.weight_position if schema.width == self.width else None
+        if position is None:
+            column = quoted(self.weight_name or self.weight_position)
+            raise DataError(f"The model is weighted by column {column}, which the rows lack. Add it, or give `weights`.")
+        return position
+
+
+def refuse_value(value: float, row: int, column: int, label: Callable[[int], str], origin: str = "") -> NoReturn:
+    where = f"row {row}, column {quoted_label(label(column))}{origin and f' of {origin}'} (rows count from 0)"
+    if np.isnan(value):
+        raise DataError(f"There is a missing value (NaN) at {where}. Mend it, or fit with `missing` as drop or mean.")
+    raise DataError(f"There is an infinite value ({value}) at {where}. Mend or remove it.")
+
+
+def quoted_label(label: str) -> str:
+    return label if label.isdigit() else quoted(label)
