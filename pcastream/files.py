@@ -37,29 +37,41 @@ def _hidden_beside(path: Path) -> Path:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A hidden path for a file or folder, which takes the place of `path` if the block succeeds."""
+    """A hidden path for a file, which takes the place of `path` if the block succeeds."""
     stage = _hidden_beside(path)
     try:
         with storage_errors(path.name):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield stage
-            if stage.is_dir() and path.exists():
-                _swap_folder(stage, path)
-            else:
-                stage.replace(path)
+            stage.replace(path)
     finally:
         remove(stage)
 
 
-def _swap_folder(stage: Path, path: Path) -> None:
+@contextmanager
+def staged_store(path: Path) -> Iterator[Path]:
+    """As `staged`, for a Zarr store. It is one level further down, or a group around it would count it as a member."""
+    stage = _hidden_beside(path)
+    try:
+        with storage_errors(path.name):
+            stage.mkdir(parents=True)
+            yield stage / "store"
+            if os.path.lexists(path):
+                _swap_folder(stage / "store", path, stage / "former")
+            else:
+                (stage / "store").rename(path)
+    finally:
+        remove(stage)
+
+
+def _swap_folder(stage: Path, path: Path, aside: Path) -> None:
     # No portable call replaces a folder that has files, so the old one steps aside first.
-    former = path.rename(_hidden_beside(path))
+    former = path.rename(aside)
     try:
         stage.rename(path)
     except BaseException:
         former.rename(path)
         raise
-    remove(former)
 
 
 @contextmanager

@@ -171,7 +171,7 @@ class Model:
             held = Rows(rows, self._solution.variables.grid)
             result = apply_to_rows(function, held, self._solution.variables)
             return result[0] if held.single else result
-        from pcastream.api import apply_to_source
+        from pcastream.projecting import apply_to_source
 
         return apply_to_source(function, rows, self._solution.variables, lazy=lazy)
 

@@ -28,7 +28,9 @@ def load(file: Path | BinaryIO, what: str, most_bytes: int | None = None) -> Sol
     meta, arrays = _read(file, what, None, most_bytes)
     try:
         _check(meta, arrays)
-        recipe = Recipe(column_weights=arrays.get("column_weights"), **{name: meta[name] for name in Recipe().settings()})
+        recipe = Recipe(
+            column_weights=arrays.get("column_weights"), **{name: meta[name] for name in Recipe().settings()}
+        )
         spectrum = Spectrum(arrays["eigenvalues"], arrays["components"], meta["total_variance"], meta["residual"])
         solution = Solution(*unpack(meta, arrays), recipe, spectrum)
         _require(solution.sums.divisor > 0, "its weights leave no covariance")
@@ -78,7 +80,9 @@ def _require(condition: object, cause: str) -> None:
 def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
     p, k, positions = meta["p"], meta["k"], arrays["positions"]
     q, iterative = len(positions), meta["residual"] is not None
-    _require(all(type(meta[name]) is int and 0 <= meta[name] < 2**63 for name in ("n", "p", "k", "width")), "bad counts")
+    _require(
+        all(type(meta[name]) is int and 0 <= meta[name] < 2**63 for name in ("n", "p", "k", "width")), "bad counts"
+    )
     _require(all(type(meta[name]) is bool for name in ("center", "scale")), "bad options")
     Summing.parse({name: meta[name] for name in ("missing", "half_life", "precision")})
     totals = [meta["weight"], meta["weight2"], meta["total_variance"], meta["residual"] or 0]

@@ -149,6 +149,11 @@ class Options:
         values = {name: value for name, value in given.items() if value is not None}
         return cls(**{name: declared[name].metadata["kind"](name, value) for name, value in values.items()})
 
+    @classmethod
+    def among(cls, given: Mapping[str, Any]) -> Self:
+        """This group's share of some options."""
+        return cls.parse({name: given[name] for name in cls.declared() if name in given})
+
     def group(self, group: type["Options"]) -> dict[str, Any]:
         """The values of one of the groups that this one is made of."""
         return {name: getattr(self, name) for name in group.declared()}
@@ -184,7 +189,9 @@ class Reading(Options):
     decimal: str | None = option(choice(".", ","), "The CSV decimal mark. Default: detected.")
     header: bool | None = option(FLAG, "Whether a CSV table starts with column names. Default: detected.")
     skip_rows: int | None = option(whole(0), "Lines above a CSV table. Default: detected.")
-    encoding: str = option(Kind(_encoding, "a text encoding", TEXT.schema), "The CSV encoding. Default: UTF-8.", "utf-8")
+    encoding: str = option(
+        Kind(_encoding, "a text encoding", TEXT.schema), "The CSV encoding. Default: UTF-8.", "utf-8"
+    )
 
 
 @dataclass(frozen=True)

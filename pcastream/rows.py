@@ -59,7 +59,7 @@ class Rows:
 
     def __init__(self, rows: Any, grid: Grid | None = None) -> None:
         """`grid` is the shape that one row may have instead of being flat."""
-        self._array: Array | None = None
+        self.array: Array | None = None
         self._cells: Sequence[Any] = ()
         self.single = isinstance(rows, dict)
         self.named = self.single or (isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], dict))
@@ -71,7 +71,7 @@ class Rows:
             self._from_lists(rows.tolist() if isinstance(rows, np.ndarray) else rows)
 
     def __len__(self) -> int:
-        return len(self._cells if self._array is None else self._array)
+        return len(self._cells if self.array is None else self.array)
 
     @staticmethod
     def _as_numbers(rows: Any) -> "Array | None":
@@ -93,8 +93,8 @@ class Rows:
         self.single = array.ndim == 1 or (grid is not None and array.shape == grid.shape)
         array = array[None] if self.single else array
         shape = array.shape[1:]
-        self._array = array.reshape(len(array), int(np.prod(shape))) if len(shape) > 1 else array
-        self.schema = Schema(self._array.shape[1], grid=unnamed_grid(shape) if len(shape) > 1 else None)
+        self.array = array.reshape(len(array), int(np.prod(shape))) if len(shape) > 1 else array
+        self.schema = Schema(self.array.shape[1], grid=unnamed_grid(shape) if len(shape) > 1 else None)
 
     def _from_lists(self, rows: Any) -> None:
         self.single = not _is_list(rows) or not any(_is_list(row) for row in rows)
@@ -129,8 +129,8 @@ class Rows:
 
     def column(self, position: int, rows: slice = slice(None)) -> Array:
         """One column as it was given."""
-        if self._array is not None:
-            return self._array[rows, position]
+        if self.array is not None:
+            return self.array[rows, position]
         return np.fromiter((row[0] for row in self._picked([position], rows)), object)
 
     def _picked(self, positions: Sequence[int], rows: slice) -> list[list[Any]]:
@@ -141,8 +141,8 @@ class Rows:
 
     def numbers(self, positions: Array, rows: slice = slice(None)) -> Array:
         """These columns as numbers, with NaN for None or an absent key."""
-        if self._array is not None:
-            return take_columns(self._array[rows], positions)
+        if self.array is not None:
+            return take_columns(self.array[rows], positions)
         picked = self._picked(positions.tolist(), rows)
         if not set(map(type, chain.from_iterable(picked))) <= {float, int, type(None)}:
             for number, row in enumerate(picked, rows.start or 0):

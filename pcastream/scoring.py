@@ -1,7 +1,7 @@
 """A model and projection options, joined into one function of rows. All three doors project through it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from pcastream.options import Projecting
 from pcastream.rows import Rows
 from pcastream.solution import Solution
 from pcastream.stats import Array
-from pcastream.stats.monitoring import Diagnosis
+from pcastream.stats.monitoring import Contributions, Diagnosis
 from pcastream.stats.values import BadValueError
 from pcastream.variables import Variables, refuse_value
 
@@ -23,6 +23,20 @@ class Scored:
     scores: Array
     diagnosis: Diagnosis | None = None
     predictions: "Array | None" = None
+
+    @classmethod
+    def joined(cls, parts: list["Scored"]) -> "Scored":
+        def join(arrays: Iterable[Any]) -> Any:
+            found = list(arrays)
+            return None if found[0] is None else np.concatenate(found)
+
+        diagnoses = [part.diagnosis for part in parts if part.diagnosis]
+        diagnosis = None
+        if diagnoses:
+            rows = {name: join(getattr(one, name) for one in diagnoses) for name in ("t2", "q", "outlier")}
+            contributions = Contributions(*map(join, zip(*(one.contributions for one in diagnoses), strict=True)))
+            diagnosis = replace(diagnoses[0], contributions=contributions, **rows)
+        return cls(join(part.scores for part in parts), diagnosis, join(part.predictions for part in parts))
 
 
 class Scorer:
@@ -63,4 +77,4 @@ def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables
     try:
         return function(rows.numbers(positions))
     except BadValueError as bad:
-        refuse_value(bad.value, bad.row, positions[bad.column], rows.schema.label)
+        refuse_value(bad.value, f"row {bad.row}", rows.schema.label(positions[bad.column]))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, InputError, OptionError, listed
-from pcastream.stats import Array, analysis, monitoring, spectrum
+from pcastream.stats import Array, analysis, krylov, monitoring, spectrum
 from pcastream.stats.projection import Projector
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree, scree
@@ -77,6 +77,25 @@ class Solution:
     @cached_property
     def id(self) -> str:
         return content_hash(*self.contents())[:ID_LENGTH]
+
+    def sums_hash(self) -> str:
+        """What two fits of the same rows share, whatever their k and scaling."""
+        return content_hash({"n": self.sums.n}, {"shift": self.sums.shift, "squares": self.sums.squares()})
+
+    def having(self, sample: Sample | None) -> "Solution":
+        """The same with another sample, which is no part of the id."""
+        twin = replace(self, sample=sample)
+        vars(twin).update({name: vars(self)[name] for name in ("id", "projector") if name in vars(self)})
+        return twin
+
+    def sample_scores(self, k: int | None = None) -> Array:
+        if self.sample is None:
+            raise InputError(
+                "This model has no sample of rows: a merged, loaded or imported one, or one made from a covariance, "
+                "never has. Project some rows instead, or fit the source again."
+            )
+        rows, k = self.sample.rows, self.count(k)
+        return rows[:, :k] if self.sample.projected else self.projector.scores(rows[:, : self.p], k)
 
     @cached_property
     def factors(self) -> Array:
@@ -197,6 +216,11 @@ class Solution:
             if len(constant):
                 names = listed(self.variables.label(column) for column in constant)
                 found.append(f"Column {names} is constant, so `scale` leaves it as it is and it adds no variance.")
+        if (residual := self.spectrum.residual or 0) > krylov.TOLERANCE:
+            found.append(
+                f"The iterative fit did not converge: its residual is {residual:.1e}, above {krylov.TOLERANCE:.0e}, "
+                "so the last components are approximate. Lower `k`, or allow more `memory`."
+            )
         if self.spectrum.total == 0:
             found.append("The data has no variance: every eigenvalue is 0, and the axes mean nothing.")
         elif self.k < self.p and self.scree().splits_a_tie(self.k):

@@ -1,7 +1,7 @@
 """What columns a source has, which of them a model uses, and how new rows are matched to those."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
@@ -148,12 +148,14 @@ class Variables:
             position = self.weight_position if schema.width == self.width else None
         if position is None:
             column = quoted(self.weight_name or self.weight_position)
-            raise DataError(f"The model is weighted by column {column}, which the rows lack. Add it, or give `weights`.")
+            raise DataError(
+                f"The model is weighted by column {column}, which the rows lack. Add it, or give `weights`."
+            )
         return position
 
 
-def refuse_value(value: float, row: int, column: int, label: Callable[[int], str], origin: str = "") -> NoReturn:
-    where = f"row {row}, column {quoted_label(label(column))}{origin and f' of {origin}'} (rows count from 0)"
+def refuse_value(value: float, place: str, column: str) -> NoReturn:
+    where = f"{place}, column {quoted_label(column)}" + " (rows count from 0)" * place.startswith("row")
     if np.isnan(value):
         raise DataError(f"There is a missing value (NaN) at {where}. Mend it, or fit with `missing` as drop or mean.")
     raise DataError(f"There is an infinite value ({value}) at {where}. Mend or remove it.")

@@ -20,6 +20,16 @@ def sample_size(p: int) -> int:
     return max(1, min(_MOST_ROWS, _MOST_CELLS // p))
 
 
+def likely_bar(rows: int | None, size: int) -> int:
+    """A rank that, of so many rows, more than `size` are all but certain to be under."""
+    return min(_EMPTY, int(_EMPTY * (size + 7 * size**0.5 + 30) / rows)) if rows else _EMPTY
+
+
+def chosen(positions: Array, size: int) -> Array:
+    """Those of these positions that a sample would hold, in order."""
+    return np.sort(positions[np.argsort(_ranks(positions))[:size]])
+
+
 def _ranks(positions: Array) -> Array:
     """SplitMix64: a bijection, so no two positions tie."""
     z = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -35,6 +45,7 @@ class Sample:
     rows: Array
     labels: "Array | None" = None
     projected: bool = False  # the rows are scores already, since rows of very wide data are too large to keep
+    label: str | None = None  # what the labels are called
 
     def bar(self, size: int) -> int:
         """The rank that a row must be under to get in."""

@@ -21,8 +21,9 @@ class Spectrum:
 
     def aligned(self, former: Array) -> "Spectrum":
         """The same, with each axis turned to agree with its predecessor."""
-        agreement = np.einsum("ij,ij->i", self.axes, former)
-        return replace(self, axes=self.axes * np.where(agreement < 0, -1.0, 1.0)[:, None])
+        axes, shared = self.axes.copy(), min(len(former), len(self.axes))
+        axes[:shared][np.einsum("ij,ij->i", axes[:shared], former[:shared]) < 0] *= -1
+        return replace(self, axes=axes)
 
 
 def decomposition_bytes(p: int, missing: str) -> int:
@@ -73,13 +74,13 @@ def decompose(sums: Sums, factors: Array, *, center: bool) -> Spectrum:
 
 
 def with_fixed_signs(axes: Array) -> Array:
-    """Rows whose largest entry is positive; entries that tie within rounding go by the first."""
-    sizes = np.abs(axes)
-    largest = (sizes >= sizes.max(1, keepdims=True) * (1 - 1e-9)).argmax(1)
-    del sizes
-    signed = np.multiply(axes, np.sign(axes[np.arange(len(axes)), largest])[:, None], order="C")
-    signed += 0.0  # turns -0.0 into 0.0
-    return signed
+    """Turn each row, in place if it can be, so that its largest entry is positive. Near ties go by the first."""
+    axes = np.ascontiguousarray(axes)
+    for axis in axes:
+        sizes = np.abs(axis)
+        axis *= np.sign(axis[(sizes >= sizes.max() * (1 - 1e-9)).argmax()])
+    axes += 0.0  # turns -0.0 into 0.0
+    return axes
 
 
 def significant(eigenvalues: Array, p: int, precision: str) -> Array:

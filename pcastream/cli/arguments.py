@@ -1,0 +1,67 @@
+"""Flags, made from the options that the three doors share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from pcastream.options import FLAG, Options
+
+if TYPE_CHECKING:
+    from pcastream.workspace.shelf import Shelf
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+model_flag = click.option("--model", metavar="NAME|ID", help="The model. Default: the one named default.")
+name_flag = click.option("--name", metavar="NAME", help="The name to point at the model. Default: default.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the object that the HTTP route answers.")
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+
+
+class Command(click.Command):
+    """Takes `--center=false` and `--center false` for `--no-center`, as the other doors spell it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        opposites = {p.opts[0]: p.secondary_opts[0] for p in self.params if p.secondary_opts}
+        spelled: list[str] = []
+        for arg in args:
+            flag, _, value = arg.partition("=")
+            if flag in opposites and value:
+                spelled.append(flag if FLAG(flag[2:], value) else opposites[flag])
+            elif spelled and spelled[-1] in opposites and arg.lower() in ("true", "false"):
+                spelled[-1] = spelled[-1] if arg.lower() == "true" else opposites[spelled[-1]]
+            else:
+                spelled.append(arg)
+        return super().parse_args(ctx, spelled)
+
+
+def flags(group: type[Options]) -> Callable[[F], F]:
+    """A flag for each option of a group. One that is not given arrives as None."""
+
+    def decorate(function: F) -> F:
+        for name, field in reversed(group.declared().items()):
+            flag, about = name.replace("_", "-"), field.metadata["help"].replace("`", "")
+            if field.metadata["kind"] is FLAG:
+                function = click.option(f"--{flag}/--no-{flag}", default=None, help=about)(function)
+            else:
+                spellings = [f"--{flag}", *["-k"] * (name == "k")]
+                function = click.option(*spellings, metavar="VALUE", multiple=name == "na", help=about)(function)
+        return function
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    found = {name: value for name, value in options.items() if value is not None and value != ()}
+    return found | ({"na": ",".join(found["na"])} if "na" in found else {})
+
+
+def one_or_list(sources: tuple[str, ...]) -> str | list[str]:
+    return sources[0] if len(sources) == 1 else list(sources)
+
+
+def open_shelf() -> "Shelf":
+    from pcastream.workspace.home import Home
+    from pcastream.workspace.shelf import Shelf
+
+    return Shelf(Home())

@@ -1,0 +1,164 @@
+"""Where a Dask graph runs: on threads here, or on a cluster."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
+
+from pcastream.engine.machine import blas_threads
+from pcastream.errors import Error, UnavailableError, quoted, require
+from pcastream.options import Running
+from pcastream.sources.dataset import Dataset
+
+_POLL = 0.1
+_WAIT_FOR_CLUSTER = 5.0
+_WAIT_FOR_WORKERS = 60.0
+
+
+class Meter:
+    """Counts the rows of local tasks as they go, and stops them between blocks."""
+
+    def __init__(self) -> None:
+        self.rows, self.stopped, self._lock = 0.0, False, threading.Lock()
+
+    def add(self, rows: float) -> None:
+        if self.stopped:
+            raise CancelledError
+        with self._lock:
+            self.rows += rows
+
+
+class Runner(Protocol):
+    lanes: int  # tasks that run at once
+    meter: Meter | None  # None where tasks run in other processes
+
+    def start(self, graph: dict[Any, Any], key: Any) -> Any: ...
+
+    def result(self, started: Any, tick: Callable[[], None]) -> Any:
+        """Wait for a graph, calling `tick` now and then."""
+
+
+class _Threads:
+    def __init__(self, threads: int, stack: ExitStack) -> None:
+        self.lanes = threads
+        self.meter: Meter | None = Meter()
+        self._pool = stack.enter_context(ThreadPoolExecutor(threads, "pcastream"))
+        # A thread of its own schedules, so that the caller can read or write meanwhile.
+        self._scheduler = stack.enter_context(ThreadPoolExecutor(1, "pcastream-graph"))
+        stack.callback(setattr, self.meter, "stopped", True)
+
+    def start(self, graph: dict[Any, Any], key: Any) -> Any:
+        return self._scheduler.submit(self._compute, graph, key)
+
+    def _compute(self, graph: dict[Any, Any], key: Any) -> Any:
+        from dask.threaded import get
+
+        def check(*_: Any) -> None:
+            assert self.meter is not None
+            self.meter.add(0)
+
+        with blas_threads(1):
+            return get(graph, key, pool=self._pool, callbacks=[(None, None, check, None, None)])
+
+    def result(self, started: Any, tick: Callable[[], None]) -> Any:
+        while not wait([started], _POLL).done:
+            tick()
+        return started.result()
+
+
+class _Cluster:
+    meter: Meter | None = None
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._distributed = client, require("distributed", "cluster")
+        try:
+            client.wait_for_workers(1, timeout=2 * _WAIT_FOR_CLUSTER)
+        except TimeoutError:
+            raise UnavailableError("The Dask scheduler has no workers. Start some, or leave `scheduler` out.") from None
+        self.lanes = max(1, sum(client.nthreads().values()))
+
+    def start(self, graph: dict[Any, Any], key: Any) -> Any:
+        with self._failures():
+            return self._client.get(graph, key, sync=False)
+
+    def result(self, started: Any, tick: Callable[[], None]) -> Any:
+        idle, polls = 0.0, 0
+        with self._failures():
+            while not started.done():
+                tick()
+                if self._client.status != "running":
+                    raise ConnectionError
+                try:
+                    self._distributed.wait(started, timeout=_POLL)
+                except TimeoutError:
+                    if (polls := polls + 1) % 20 == 0:
+                        idle = 0 if self._client.nthreads() else idle + 20 * _POLL
+                if idle > _WAIT_FOR_WORKERS:
+                    raise UnavailableError("Every worker of the cluster is gone. Start some, and try again.")
+            return started.result()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except self._distributed.KilledWorker as error:
+            raise UnavailableError("A task killed several workers in turn. Lower `memory`, and try again.") from error
+        except ImportError as error:
+            raise UnavailableError(f"A worker lacks {error.name}. Install this release of pcastream there.") from error
+        except Exception as error:
+            if isinstance(error, OSError | CancelledError) or self._client.status != "running":
+                raise UnavailableError("The Dask scheduler was lost. Start it again, and repeat the call.") from error
+            raise
+
+    def check_visible(self, dataset: Dataset) -> None:
+        """A worker that cannot see a store would read its chunks as absent, which is no error to Zarr."""
+        probes = [(shard.name, probe) for shard in dataset.shards if (probe := shard.probe())]
+        with self._failures():
+            unseen = self._client.run(_first_unseen, probes[:: -(-len(probes) // 50) or 1]) if probes else {}
+        if name := next(filter(None, unseen.values()), None):
+            raise UnavailableError(
+                f"A worker cannot see {quoted(name)}. Give every worker the data at the same path, or put it on S3."
+            )
+
+
+def _first_unseen(probes: list[tuple[str, Callable[[], bool]]]) -> str | None:
+    return next((name for name, probe in probes if not probe()), None)
+
+
+def _users_client() -> Any:
+    try:
+        return sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def runs_here(dataset: Dataset, running: Running) -> list[str]:
+    """A warning if `scheduler` cannot be honoured."""
+    if running.scheduler and not all(shard.portable for shard in dataset.shards):
+        return ["This ran here, not on the cluster: workers cannot share a CSV file or data in memory. Import it."]
+    return []
+
+
+@contextmanager
+def open_runner(dataset: Dataset, running: Running, threads: int) -> Iterator[Runner]:
+    with ExitStack() as stack:
+        # A Dask array may live on its owner's cluster, so it goes where Dask would send it.
+        client = _users_client() if all(shard.lazy for shard in dataset.shards) and not running.threads else None
+        if running.scheduler and not runs_here(dataset, running):
+            try:
+                client = require("distributed", "cluster").Client(
+                    running.scheduler, timeout=_WAIT_FOR_CLUSTER, set_as_default=False
+                )
+            except (OSError, ValueError, KeyError) as error:
+                raise UnavailableError("No Dask scheduler answers at the address in `scheduler`. Check it.") from error
+            stack.callback(client.close)
+        if client is None:
+            yield _Threads(threads, stack)
+        else:
+            cluster = _Cluster(client)
+            cluster.check_visible(dataset)
+            yield cluster

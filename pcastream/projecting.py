@@ -1,0 +1,196 @@
+"""A whole source through a model, a block at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pcastream.engine import Progress, no_progress
+from pcastream.engine.mapping import Mapping, map_lazily
+from pcastream.engine.plan import Needs
+from pcastream.errors import DataError, OptionError, listed
+from pcastream.fitting import counted_notes
+from pcastream.options import ProjectOptions, Reading, Running
+from pcastream.scoring import Scored, Scorer
+from pcastream.sinks.choosing import write_results
+from pcastream.sinks.results import About, Results
+from pcastream.solution import Solution
+from pcastream.sources.dataset import Dataset
+from pcastream.sources.opening import open_for
+from pcastream.sources.paths import Reach
+from pcastream.sources.selection import Resolver
+from pcastream.sources.series import Series, held_series
+from pcastream.sources.shard import Request, concatenated
+from pcastream.sources.tensor import Lazy
+from pcastream.stats import Array
+from pcastream.stats.projection import TILE_CELLS
+from pcastream.stats.values import BadValueError
+from pcastream.variables import Variables
+
+
+def _needs(p: int, k: int, output: int, copies: int = 2) -> Needs:
+    return Needs(
+        max(64, min(16384, (1 << 20) // p)),
+        thread=lambda _: 8 * copies * max(TILE_CELLS, 16 * p),
+        driver=(32 << 20) + 16 * p * k,  # the writer's buffers, and the projection's matrix
+        output=8 * output,
+        flops=2 * p * k,
+    )
+
+
+def _locate(variables: Variables, dataset: Dataset) -> tuple[Array, list[str]]:
+    dataset.stamp()
+    schema, notes = dataset.schema, list(dataset.schema.notes)
+    if schema.names and not variables.names and not variables.grid:
+        notes.append("The model's columns have no names, so the rows were matched to them by position.")
+    return variables.locate(schema), notes
+
+
+def apply_to_source(function: Callable[[Any], Array], source: Any, variables: Variables, *, lazy: bool) -> Any:
+    """The function of every row, in memory; or with `lazy`, a Dask array for a Dask array."""
+    dataset = open_for(variables, source, Reading(), Reach())
+    columns, shard = _locate(variables, dataset)[0], dataset.shards[0]
+    tensor, labels = getattr(shard, "tensor", None), getattr(shard, "labels", None)
+    empty = function(np.empty((0, len(columns))))
+    if lazy and len(dataset.shards) == 1 and isinstance(tensor, Lazy) and labels:
+        array = tensor.array.map_blocks(labels.decode, dtype=np.float64) if labels.decode else tensor.array
+        result = map_lazily(array, getattr(shard, "axis", 0), columns, dataset.schema, function)
+    else:
+        needs = _needs(len(columns), empty.shape[1], empty.shape[1])
+        mapping = Mapping(dataset, Request(columns), function, needs, Running(), no_progress)
+        result = concatenated([mapped.result for mapped in mapping] or [empty])
+    if not (lazy and hasattr(source, "dims") and labels):
+        return result
+    import xarray
+
+    dim, coordinate = labels.dims[getattr(shard, "axis", 0)], shard.row_coordinate()
+    coords = {"component": np.arange(1, result.shape[1] + 1)} | ({} if coordinate is None else {dim: coordinate})
+    found = xarray.DataArray(result, coords, (dim, "component"))
+    return found if dim in source.dims else found[0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Summarised:
+    """A scorer that keeps only the largest of each row's contributions, a few rows at a time."""
+
+    scorer: Scorer
+
+    def __call__(self, x: Any) -> list[Results]:
+        step = max(16, TILE_CELLS // x.shape[1]) if self.scorer.options.diagnose else x.shape[0]
+        found = []
+        for start in range(0, x.shape[0], step):
+            try:
+                found.append(Results.of(self.scorer(x[start : start + step]), self.scorer.solution.variables))
+            except BadValueError as bad:
+                raise BadValueError(start + bad.row, bad.column, bad.value) from None
+        return found
+
+
+class Projection:
+    """Making one checks the source against the model; iterating reads it."""
+
+    def __init__(
+        self, solution: Solution, source: Any, options: ProjectOptions, reach: Reach, progress: Progress = no_progress
+    ) -> None:
+        self.scorer, self._options, self._progress = Scorer(solution, options), options, progress
+        self.dataset = dataset = open_for(solution.variables, source, options, reach)
+        columns, self._notes = _locate(solution.variables, dataset)
+        kept = self._kept(Resolver(dataset, reach))
+        self._request = Request(columns, tuple(value for value in kept.values() if isinstance(value, int)))
+        self._series = [value for value in kept.values() if isinstance(value, Series)]
+        self._arriving = sorted(kept, key=lambda name: isinstance(kept[name], Series))
+        self._names, self.rows = list(kept), 0
+        self._dim: str | None = None
+        self._mapping: Mapping[Any] | None = None
+
+    def _kept(self, resolver: Resolver) -> dict[str, int | Series]:
+        keep, kept, schema = self._options.keep, dict[str, int | Series](), self.dataset.schema
+        if isinstance(keep, str):
+            keep = (keep,) if keep in schema.index else tuple(keep.split(","))
+        if keep is not None and not (isinstance(keep, tuple) and all(isinstance(item, str) for item in keep)):
+            keep = tuple(resolver.positions("keep", keep).tolist())
+        for item in keep or ():
+            if isinstance(item, str) and item not in schema.index and (series := self.dataset.companion(item)):
+                kept[item] = series
+            else:
+                kept |= {schema.label(i) or "row": i for i in resolver.positions("keep", (item,)).tolist()}
+        return kept
+
+    def carry_coordinate(self) -> None:
+        """Pass a field's coordinate along the rows through, such as its times."""
+        found = [shard.row_coordinate() for shard in self.dataset.shards]
+        if all(coordinate is not None for coordinate in found):
+            self._dim = name = str(found[0].name)
+            if name not in self._names:
+                self._series.append(held_series(concatenated([coordinate.to_numpy() for coordinate in found]), name))
+                self._arriving.append(name)
+                self._names.insert(0, name)
+
+    @property
+    def about(self) -> About:
+        scorer = self.scorer
+        empty = Results.of(scorer(np.empty((0, scorer.solution.p))), scorer.solution.variables)
+        if taken := set(self._names) & {*empty.table(), "scores", "predictions", "component", "target"}:
+            raise OptionError(f"`keep` has {listed(sorted(taken))}, which is the name of a result. Rename that column.")
+        empty = empty.keeping({name: np.empty(0, object) for name in self._names})
+        return About(scorer.solution.id, empty, self._dim, self.dataset.rows)
+
+    def _start(self, function: Callable[[Any], Any], output: int) -> Iterator[tuple[Any, dict[str, Array]]]:
+        needs = _needs(len(self._request.columns), self.scorer.k, output + 16 * len(self._names), 8)
+        self._mapping = Mapping(
+            self.dataset, self._request, function, needs, self._options, self._progress, self._series
+        )
+        return ((m.result, dict(zip(self._arriving, m.kept, strict=True))) for m in self._mapping)
+
+    def results(self) -> Iterator[Results]:
+        """The plan is made, or refused, by this call; the rows are read as the results are taken."""
+        output = self.scorer.k + 8 * self._options.diagnose + len(self.scorer.solution.variables.targets)
+        return self._results(self._start(_Summarised(self.scorer), output))
+
+    def _results(self, mapped: Iterator[tuple[list[Results], dict[str, Array]]]) -> Iterator[Results]:
+        for parts, kept in mapped:
+            start = 0
+            for part in parts:
+                rows = slice(start, start + len(part.scores))
+                yield part.keeping({name: kept[name][rows] for name in self._names})
+                start = rows.stop
+            self.rows += start
+
+    def in_memory(self) -> tuple[Scored, dict[str, Array]]:
+        """Everything at once, contributions included, for a source that is small."""
+        mapped = list(self._start(self.scorer, self.scorer.k))
+        if not mapped:
+            raise DataError("There are no rows to project. Give some.")
+        kept = {name: np.concatenate([columns[name] for _, columns in mapped]) for name in self._names}
+        return Scored.joined([scored for scored, _ in mapped]), kept
+
+    def write(self, out: Path, *, overwrite: bool) -> None:
+        target = os.path.realpath(out)
+        for identity in filter(None, (shard.identity for shard in self.dataset.shards)):
+            if Path(identity).is_relative_to(target) or Path(target).is_relative_to(identity):
+                raise OptionError("`out` would replace the source, or a part of it. Give another path.")
+        if out.suffix.lower() != ".npy":
+            self.carry_coordinate()
+        write_results(out, self.about, self.results(), overwrite=overwrite)
+
+    def write_csv(self, file: BinaryIO) -> None:
+        from pcastream.sinks.tables import write_csv
+
+        self.carry_coordinate()
+        write_csv(file, self.about.empty.table(), map(Results.table, self.results()))
+
+    def written(self, out: str) -> dict[str, Any]:
+        return {
+            "model": self.scorer.solution.id,
+            "out": out,
+            "n": self.rows,
+            "k": self.scorer.k,
+            "warnings": self.warnings,
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self._notes, *self.scorer.warnings, *(counted_notes(self._mapping.notes) if self._mapping else ())]

@@ -1,0 +1,83 @@
+"""The writer that a path asks for, and what may be replaced."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from pcastream.errors import ConflictError, OptionError, quoted
+from pcastream.files import atomic_file
+from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+
+_FILES = (".parquet", ".npy", ".csv", ".tsv")
+
+
+def output_path(out: str | os.PathLike[str]) -> Path:
+    text = os.fspath(out)
+    if "://" in text or "\0" in text or not text:
+        raise OptionError("`out` must be a local path. Copy the result elsewhere afterwards.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (a bad ~ stays as it is)
+
+
+def check_free(out: Path, *, overwrite: bool) -> None:
+    if not os.path.lexists(out):
+        return
+    if not overwrite:
+        raise ConflictError(f"{quoted(out.name)} exists. Give `overwrite` to replace it, or another path.")
+    if not out.is_dir():
+        return
+    is_array = (out / ".zarray").exists() or ((out / "zarr.json").exists() and '"shape"' in _own_metadata(out))
+    if out.suffix.lower() in _FILES or not (is_array or MODEL_ATTRIBUTE in _own_metadata(out)):
+        raise ConflictError(
+            f"{quoted(out.name)} is a folder that holds more than results. Remove it, or give another path."
+        )
+
+
+def _own_metadata(store: Path) -> str:
+    found = next((path for path in (store / "zarr.json", store / ".zattrs") if path.is_file()), None)
+    try:
+        return json.dumps({**json.loads(found.read_bytes()), "consolidated_metadata": None}) if found else ""
+    except (ValueError, TypeError):
+        return ""
+
+
+def write_results(out: Path, about: About, results: Iterable[Results], *, overwrite: bool) -> None:
+    suffix = out.suffix.lower()
+    in_group = any(os.path.exists(out.parent / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110
+    if suffix not in _FILES and not (in_group or any(part.lower().endswith(".zarr") for part in out.parts)):
+        raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group.")
+    if suffix == ".npy" and not about.empty.is_bare:
+        raise OptionError("An NPY file holds scores alone. For `keep`, `diagnose` or `predict`, write another format.")
+    check_free(out, overwrite=overwrite)
+    if suffix not in _FILES:
+        from pcastream.sinks.zarr_store import write_scores
+
+        write_scores(out, about, results)
+        return
+    with atomic_file(out, durable=False) as file:
+        if suffix == ".npy":
+            _write_npy(file, about.empty.scores, results)
+        else:
+            from pcastream.sinks import tables
+
+            if suffix == ".parquet":
+                tables.write_parquet(file, about, results)
+                return
+            tables.write_csv(file, about.empty.table(), map(Results.table, results), "\t" if suffix == ".tsv" else ",")
+        # These formats have no place for the id, so it lies beside them.
+        with atomic_file(out.with_name(f"{out.name}.pcastream.json"), durable=False) as beside:
+            beside.write(json.dumps({MODEL_ATTRIBUTE: about.model}).encode())
+
+
+def _write_npy(file: BinaryIO, empty: np.ndarray, results: Iterable[Results]) -> None:  # type: ignore[type-arg]
+    # NumPy pads the header so that the first axis can grow without moving the data.
+    header, rows = np.lib.format.header_data_from_array_1_0(empty), 0
+    np.lib.format.write_array_header_1_0(file, header)
+    for result in results:
+        file.write(np.ascontiguousarray(result.scores).data)
+        rows += len(result.scores)
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, empty.shape[1]), "fortran_order": False})

@@ -1,0 +1,222 @@
+"""Zarr stores that grow by rows: scores, imported data and maps."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+from filelock import FileLock, Timeout
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from pcastream.errors import ConflictError, DataError, OptionError, quoted, require
+from pcastream.files import staged_store, storage_errors
+from pcastream.model import Model
+from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+from pcastream.stats import Array
+
+_SCORE_CHUNK_BYTES = 4 << 20
+_EVERY_CHUNK: Any = {"write_empty_chunks": True}  # so that an absent chunk always means a lost one
+
+
+class _Extender:
+    """Writes rows past the end of an array, whole chunks at a time. They count only once `finish` has resized it."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.rows, self._pending = array, array.shape[0], 0
+        endless = array.metadata.update_shape((2**48, *array.shape[1:]))
+        self._writable = zarr.Array(zarr.AsyncArray(endless, array.store_path, config=_EVERY_CHUNK))
+        self._buffer = np.empty((array.chunks[0], *array.shape[1:]), array.dtype)
+
+    def add(self, values: Array) -> None:
+        if self._buffer.dtype.kind == "T":
+            values = np.array(["" if value is None else str(value) for value in values.tolist()], self._buffer.dtype)
+        values = self._exact(values).reshape(len(values), *self._buffer.shape[1:])
+        while len(values):
+            room = len(self._buffer) - (self.rows + self._pending) % len(self._buffer)
+            part, values = values[:room], values[room:]
+            self._buffer[self._pending : self._pending + len(part)] = part
+            self._pending += len(part)
+            if len(part) == room:
+                self._flush()
+
+    def _exact(self, values: Array) -> Array:
+        if values.dtype == self._buffer.dtype:
+            return values
+        try:
+            with np.errstate(all="ignore"):
+                cast = values.astype(self._buffer.dtype)
+                same = np.array_equal(cast, values, equal_nan=True) and np.array_equal(
+                    cast.astype(values.dtype), values, equal_nan=True
+                )
+        except (TypeError, ValueError):
+            same = False
+        if not same:
+            raise DataError(f"Some values would change if stored as {self._buffer.dtype}. Give every part one type.")
+        return cast
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._writable[self.rows : self.rows + self._pending] = self._buffer[: self._pending]
+        self.rows, self._pending = self.rows + self._pending, 0
+
+    def finish(self) -> int:
+        self._flush()
+        self._array.resize((self.rows, *self._array.shape[1:]))
+        return int(self.rows)
+
+
+def _create(
+    path: Path, cell: tuple[int, ...], dtype: Any, rows: int, *, version: Any = 3, compress: bool = False, **more: Any
+) -> _Extender:
+    codecs: Any = (
+        [*[ZstdCodec(level=1)] * compress, Crc32cCodec()] if version == 3 else numcodecs.Zstd(1, checksum=True)
+    )
+    dtype = str if np.dtype(dtype).kind in "OUST" else dtype
+    fill = np.nan if dtype is not str and np.dtype(dtype).kind == "f" else None
+    if version == 2 and (dims := more.pop("dimension_names", None)):
+        more["attributes"] = more.get("attributes", {}) | {"_ARRAY_DIMENSIONS": list(dims)}
+    array = zarr.create_array(
+        path,
+        shape=(0, *cell),
+        chunks=(rows, *cell),
+        dtype=dtype,
+        compressors=codecs,
+        fill_value=fill,
+        zarr_format=version,
+        **more,
+    )
+    return _Extender(array)
+
+
+def write_rows(
+    out: Path, blocks: Iterator[Array], cell: tuple[int, ...], dtype: Any, chunk_bytes: int, attributes: dict[str, Any]
+) -> int:
+    """A new store of these rows. Without a `dtype` it is float32 if they are, and float64 otherwise."""
+    if (first := next(blocks, None)) is None:
+        raise DataError("The source has no rows. Give one that has.")
+    dtype = np.dtype(dtype or (np.float32 if first.dtype == np.float32 else np.float64))
+    rows = min(1 << 17, max(1, chunk_bytes // (math.prod(cell) * dtype.itemsize)))
+    with staged_store(out) as stage:
+        extender = _create(stage, cell, dtype, rows, compress=True, attributes=attributes)
+        for block in chain([first], blocks):
+            extender.add(block)
+        return extender.finish()
+
+
+def append_rows(out: Path, blocks: Iterable[Array]) -> tuple[int, int]:
+    """The rows before and after. The metadata is written last, so an interruption leaves the former store."""
+    lock = FileLock(out / ".append.lock", timeout=0)
+    with storage_errors(out.name):
+        try:
+            held = lock.acquire()
+        except Timeout:
+            raise ConflictError(f"Another append to {quoted(str(out))} is under way. Wait for it to end.") from None
+        with held:
+            extender = _Extender(zarr.open_array(out, mode="r+"))
+            before = extender.rows
+            for block in blocks:
+                extender.add(block)
+            return before, extender.finish()
+
+
+def group_version(path: Path) -> int | None:
+    """The Zarr format of the group at `path`; None if there is no group."""
+    try:
+        return int(zarr.open_group(path, mode="r", use_consolidated=False).metadata.zarr_format)
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _reconsolidate(out: Path) -> None:
+    """A reader that trusts a group's consolidated metadata would not see the new array."""
+    for parent in out.absolute().parents:
+        if not (version := group_version(parent)):
+            return
+        with storage_errors(parent.name), warnings.catch_warnings(action="ignore"):
+            if zarr.open_group(parent, mode="r").metadata.consolidated_metadata is not None:
+                zarr.consolidate_metadata(parent, zarr_format=version)  # type: ignore[arg-type]
+
+
+def _cells_of_anndata(out: Path) -> int | None:
+    """The number of cells, if `out` is an entry of an AnnData store's obsm."""
+    if out.parent.name != "obsm" or not group_version(out.parent.parent / "obs"):
+        return None
+    cells = zarr.open_group(out.parent.parent / "obs", mode="r", use_consolidated=False)
+    index: Any = cells[str(cells.attrs.get("_index", "_index"))]
+    return int((index if hasattr(index, "shape") else index["values"]).shape[0])
+
+
+def write_scores(out: Path, about: About, results: Iterable[Results]) -> None:
+    empty, cells = about.empty, _cells_of_anndata(out)
+    version: Any = group_version(out.parent) or group_version(out.parent.parent if cells else out.parent) or 3
+    attributes: dict[str, Any] = {MODEL_ATTRIBUTE: about.model, **empty.limits}
+    if cells is not None:
+        if not empty.is_bare:
+            raise OptionError("An entry of obsm holds scores alone. Leave out `keep`, `diagnose` and `predict`.")
+        attributes |= {"encoding-type": "array", "encoding-version": "0.2.0"}
+    if odd := [name for name in empty.kept if "/" in name or name.startswith((".", "__")) or name == "zarr.json"]:
+        raise OptionError(f"A Zarr array cannot be named {quoted(odd[0])}. Rename the column, or write Parquet.")
+    rows = max(1, min(about.rows or 1 << 16, _SCORE_CHUNK_BYTES // (empty.scores.itemsize * empty.scores.shape[1])))
+    with staged_store(out) as stage:
+        if empty.is_bare:
+            scores = _create(
+                stage, empty.scores.shape[1:], empty.scores.dtype, rows, version=version, attributes=attributes
+            )
+            for result in results:
+                scores.add(result.scores)
+            if (written := scores.finish()) != cells and cells is not None:
+                raise DataError(f"There are {written:,} rows of scores, and the AnnData store has {cells:,} cells.")
+        else:
+            _write_group(stage, about, results, rows, version, attributes)
+        if cells is not None and not group_version(out.parent):
+            mapping: Any = {"encoding-type": "dict", "encoding-version": "0.1.0"}
+            zarr.create_group(out.parent, zarr_format=version, attributes=mapping)
+    _reconsolidate(out)
+
+
+def _write_group(
+    stage: Path, about: About, results: Iterable[Results], rows: int, version: Any, attributes: dict[str, Any]
+) -> None:
+    zarr.create_group(stage, zarr_format=version, attributes=attributes)
+    dim, writers, coordinate = about.dim or "row", dict[str, _Extender](), []
+    for result in chain(results, [None]):
+        if result is None and writers:
+            break
+        part = result or about.empty
+        arrays = {"scores": part.scores, **part.kept, **part.diagnostics}
+        arrays |= {} if part.predictions is None else {"predictions": part.predictions}
+        coordinate += [arrays.pop(dim)] if about.dim else []
+        for name, values in arrays.items():
+            if name not in writers:
+                dims = (dim, "component" if name == "scores" else "target")[: values.ndim]
+                own = {"targets": list(part.targets)} if name == "predictions" else {}
+                writers[name] = _create(
+                    stage / name,
+                    values.shape[1:],
+                    values.dtype,
+                    rows,
+                    version=version,
+                    dimension_names=dims,
+                    attributes=own,
+                )
+            writers[name].add(values)
+    for writer in writers.values():
+        writer.finish()
+    if coordinate:  # xarray knows how to store times and calendars
+        labelled = require("xarray", "fields").Dataset(coords={dim: np.concatenate(coordinate)}, attrs=attributes)
+        labelled.to_zarr(stage, mode="a", consolidated=False, zarr_format=version)
+
+
+def write_maps(out: Path, model: Model) -> None:
+    """A field's maps with their eigenvalues, for xarray."""
+    dataset, scree = model.maps.to_dataset(promote_attrs=True), model.scree()
+    dataset = dataset.assign(
+        eigenvalues=("component", scree.eigenvalues[: model.k]), pve=("component", scree.pve[: model.k])
+    )
+    with staged_store(out) as stage, warnings.catch_warnings(action="ignore"):
+        dataset.to_zarr(stage, write_empty_chunks=True, zarr_format=3)

@@ -1,0 +1,147 @@
+"""A scikit-learn transformer over the one-pass fit. docs/scikit-learn.md lists how it differs from theirs."""
+
+import numbers
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from pcastream import api
+from pcastream.errors import OptionError, require
+from pcastream.model import Model, solution_of
+from pcastream.stats import Array
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
+
+__all__ = ["PCA"]
+
+
+def _is_streamed(x: Any) -> bool:
+    return type(x).__module__.partition(".")[0] in ("dask", "zarr") and hasattr(x, "chunks")
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Exact PCA in float64, of (n_samples, n_features) arrays: NumPy, pandas, sparse, Dask or Zarr.
+
+    `n_components` is a count, a share of the variance below 1, or one of the rules for k. `scale` is correlation
+    PCA. `copy`, `svd_solver`, `tol`, `iterated_power`, `n_oversamples`, `power_iteration_normalizer` and
+    `random_state` are taken so that code written for scikit-learn runs, and change nothing.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        whiten: bool = False,
+        scale: bool = False,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        copy: bool = True,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.scale = scale
+        self.memory = memory
+        self.threads = threads
+        self.copy = copy
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _checked(self, x: Any, *, reset: bool, least: int = 1) -> Any:
+        if _is_streamed(x):
+            return validate_data(self, x, reset=reset, skip_check_array=True)
+        return validate_data(self, x, reset=reset, accept_sparse="csr", ensure_min_samples=least)
+
+    def _choice(self, rows: int, columns: int) -> dict[str, Any]:
+        wanted = self.n_components
+        if isinstance(wanted, numbers.Real) and not isinstance(wanted, numbers.Integral):
+            return {"variance": wanted}
+        if isinstance(wanted, numbers.Integral) and int(wanted) > columns:
+            raise OptionError(f"n_components={wanted} must be between 1 and n_features={columns}.")
+        return {"k": min(rows, columns) if wanted is None else wanted}
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        x = self._checked(X, reset=True, least=2)
+        rows = x.shape[0] if x.shape[0] == x.shape[0] else x.shape[-1]  # Dask may not know
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Eigenvalues .* within sampling error")  # a search tries every k
+            options = {"scale": self.scale, "memory": self.memory, "threads": self.threads}
+            return self._adopt(api.fit(x, **self._choice(rows, x.shape[-1]), **options))
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows. The result is that of one fit of them all, however they were split."""
+        if not hasattr(self, "model_"):
+            return self.fit(X)
+        model = self.model_.update(self._checked(X, reset=False), memory=self.memory, threads=self.threads)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return self._adopt(model.refit(**self._choice(model.n or 0, model.p)))
+
+    def _adopt(self, model: Model) -> Self:
+        scree, k, n = model.scree(), model.k, model.n or 0
+        self.model_ = Model(
+            solution_of(model).having(None)
+        )  # the sample is rows of data, which a pickle should not hold
+        self.components_, self.mean_ = model.components.copy(), model.mean
+        self.scale_ = 1 / solution_of(model).factors if self.scale else None
+        self.explained_variance_, self.explained_variance_ratio_ = scree.eigenvalues[:k], scree.pve[:k]
+        self.singular_values_ = np.sqrt(self.explained_variance_ * (n - 1))
+        self.n_components_, self.n_samples_, self.n_samples_seen_ = k, n, n
+        dropped = min(n, model.p) - k
+        self.noise_variance_ = (
+            max(0.0, scree.total_variance - scree.eigenvalues[:k].sum()) / dropped if dropped > 0 else 0.0
+        )
+        self._n_features_out = k
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """(n_samples, n_components) scores. A Dask array gives a Dask array."""
+        check_is_fitted(self)
+        x = self._checked(X, reset=False)
+        return self.model_.project(x, whiten=self.whiten, dtype="float32" if x.dtype == np.float32 else "float64")
+
+    def inverse_transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if hasattr(X, "map_blocks"):
+            rows = X.rechunk({1: -1})
+            chunks = (rows.chunks[0], (self.model_.p,))
+            return rows.map_blocks(self.model_.reconstruct, self.whiten, chunks=chunks, meta=np.empty((0, 0)))
+        return self.model_.reconstruct(check_array(X), self.whiten)
+
+    def get_covariance(self) -> Array:
+        """The covariance under probabilistic PCA, in the original units."""
+        check_is_fitted(self)
+        signal = np.maximum(self.explained_variance_ - self.noise_variance_, 0)
+        covariance = (self.components_.T * signal) @ self.components_ + self.noise_variance_ * np.eye(self.model_.p)
+        return covariance if self.scale_ is None else covariance * np.outer(self.scale_, self.scale_)
+
+    def get_precision(self) -> Array:
+        return np.linalg.pinv(self.get_covariance(), hermitian=True)
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log-likelihood under probabilistic PCA."""
+        check_is_fitted(self)
+        u = np.asarray(validate_data(self, X, reset=False) - self.mean_)
+        volume = np.linalg.slogdet(self.get_covariance())[1] + u.shape[1] * np.log(2 * np.pi)
+        return -0.5 * (((u @ self.get_precision()) * u).sum(1) + volume)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())

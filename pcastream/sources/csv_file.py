@@ -1,0 +1,210 @@
+"""A CSV file. Arrow splits it into cells of text in one thread, and the workers turn those into numbers."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from pcastream.errors import DataError, Error, SourceError, quoted
+from pcastream.options import Reading
+from pcastream.sources.csv_dialect import Dialect, is_filler, records, sniff
+from pcastream.sources.location import Location
+from pcastream.sources.shard import Batch, Block, FileShard, Layout, Request
+from pcastream.sources.table import Field, Table
+from pcastream.sources.text_numbers import tidy
+from pcastream.variables import EMPTY, TEXT, Schema
+
+_HEAD = 1 << 17
+_LONGEST_LINE = 1 << 25
+_READ_AHEAD = 40  # blocks that Arrow may have in hand
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
+
+
+class CsvShard(FileShard):
+    def __init__(self, location: Location, options: Reading) -> None:
+        super().__init__(location)
+        self._options, self.portable = options, False
+
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        try:
+            with self.location.open() as file:
+                yield pa.input_stream(file, compression="gzip" if self.name.lower().endswith(".gz") else None)
+        except Error:
+            raise
+        except UnicodeError:
+            raise SourceError(
+                f"{quoted(self.name)} is not {self._options.encoding} text. Give its `encoding`."
+            ) from None
+        except (pa.ArrowException, OSError) as error:
+            raise SourceError(
+                f"{quoted(self.name)} cannot be read as CSV: {quoted(str(error))}. Check it for an unclosed quote."
+            ) from error
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        # A byte that is not text does no harm in a column that is left out.
+        encoding = "utf-8-sig" if self._options.encoding == "utf-8" else self._options.encoding
+        with self._bytes() as stream:
+            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+
+    @cached_property
+    def _head(self) -> tuple[list[str], bool]:
+        """The first lines, and whether they are the whole file."""
+        lines: list[str] = []
+        size, least = 0, 30 + (self._options.skip_rows or 0)
+        with self._text() as text:
+            while line := text.readline(_LONGEST_LINE):
+                if len(line) == _LONGEST_LINE:
+                    raise SourceError(
+                        f"{quoted(self.name)} has a line longer than 32 MiB, the limit. Is it a CSV file?"
+                    )
+                lines.append(line)
+                if (size := size + len(line)) > _HEAD and (
+                    len(lines) >= least or (size > 16 * _HEAD and len(lines) > 3)
+                ):
+                    return lines, False
+        return lines, True
+
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return sniff("".join(self._head[0]), self.name, self._options)
+
+    @cached_property
+    def _table(self) -> Table:
+        dialect = self._dialect
+        reasons = dict(enumerate(dialect.left_out))
+        # A column that is blank in the first lines is known only by what comes later.
+        undecided = {i for i, reason in reasons.items() if reason == EMPTY}
+        for batch in self._batches() if undecided else ():
+            for i in sorted(undecided):
+                cells = pc.unique(batch.column(i)).cast(pa.binary()).to_pylist()
+                numbers, words = dialect.style.tally(tidy(cell.decode(errors="replace")) for cell in cells)
+                if numbers or words:
+                    reasons[i] = None if numbers >= words else TEXT
+                    undecided.remove(i)
+            if not undecided:
+                break
+        names = dialect.names or tuple(map(str, reasons))
+        return Table(tuple(Field(names[i], left_out=reason) for i, reason in reasons.items()), dialect.style)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._table.schema(self._dialect.notes, named=self._dialect.names is not None)
+
+    @property
+    def rows(self) -> None:
+        return None
+
+    @cached_property
+    def _block_bytes(self) -> int:
+        return max(1 << 20, 8 * max(map(len, self._head[0])), min(4 << 20, 2048 * self._dialect.width))
+
+    def layout(self, request: Request) -> Layout:
+        lines = self._head[0][self._dialect.lines_above :]
+        line = sum(map(len, lines)) / len(lines) + 4 * self._dialect.width
+        buffers = 0 if self._head[1] else _READ_AHEAD * self._block_bytes
+        row_bytes = 2 * line + 24 * len(request.columns) + 200 * len(request.verbatim)
+        return Layout(1, row_bytes, 8 * self._block_bytes, shared=buffers + (8 << 20))
+
+    def _batches(self) -> Iterator[Any]:
+        """The rows that hold anything, as text."""
+        dialect, misfits = self._dialect, []
+
+        def on_misfit(row: Any) -> str:
+            misfits.extend([] if is_filler(row.text, dialect.delimiter) else [row])
+            return "error" if misfits else "skip"
+
+        names = list(map(str, range(dialect.width)))
+        read = csv.ReadOptions(use_threads=False, block_size=self._block_bytes, encoding=self._options.encoding)
+        read.skip_rows, read.column_names = dialect.lines_above, names
+        parse = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit)
+        convert = csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
+        with self._bytes() as stream:
+            try:
+                with csv.open_csv(stream, read, parse, convert) as reader:
+                    yield from filter(len, map(_without_blank_rows, reader))
+            except pa.ArrowInvalid:
+                self._refuse_misfit()
+                raise
+
+    def _lines(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and cells. It is slow, and serves messages alone."""
+        dialect = self._dialect
+        with self._text() as text:
+            for line, _, cells in records(text, dialect.delimiter, dialect.lines_above):
+                filler = len(cells) != dialect.width and is_filler(dialect.delimiter.join(cells), dialect.delimiter)
+                if any(map(str.strip, cells)) and not filler and not (len(cells) == 1 and cells[0].startswith("```")):
+                    yield line, cells
+
+    def _refuse_misfit(self) -> None:
+        for line, cells in self._lines():
+            if len(cells) != self._dialect.width:
+                raise DataError(
+                    f"Line {line} of {quoted(self.name)} has {len(cells)} values where the table has "
+                    f"{self._dialect.width}: {quoted(self._dialect.delimiter.join(cells))}. Mend or remove the line."
+                )
+
+    def place(self, row: int) -> str:
+        found = next(islice(self._lines(), row, None), None)
+        return f"line {found[0]} of {quoted(self.name)}" if found else f"row {row} of {quoted(self.name)}"
+
+    def _without_total(self, batch: Any) -> tuple[Any, Counter[str]]:
+        """A spreadsheet's last row is often the sum of the others."""
+        labels = [i for i, field in enumerate(self._table.fields) if field.left_out or i == 0]
+        last = (batch.column(i)[-1:].cast(pa.binary())[0].as_py().decode(errors="replace") for i in labels)
+        word = next((cell for cell in last if cell.strip()), "")
+        above = (batch.column(i)[:-1].cast(pa.binary()).to_pylist() for i in labels)
+        if not _TOTAL.fullmatch(tidy(word)) or any(word.encode() in cells for cells in above):
+            return batch, Counter()
+        note = f"Rows left out as totals: #, at the end of {quoted(self.name)}. To keep one, change its label."
+        return batch.slice(0, len(batch) - 1), Counter([note])
+
+    def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
+        position, gathered = 0, []
+        batches = self._batches()
+        batch = next(batches, None)
+        while batch is not None:
+            following, notes = next(batches, None), Counter[str]()
+            if following is None:
+                batch, notes = self._without_total(batch)
+            skipped = min(max(0, start - position), len(batch))
+            gathered.append(batch.slice(skipped))
+            position += len(batch)
+            count = sum(map(len, gathered))
+            if following is None or count + len(following) > rows:
+                table = pa.Table.from_batches(gathered)
+                for low in range(0, count, rows):
+                    part, first = table.slice(low, rows), position - count + low
+                    read = partial(self._read, part, first, request, notes if low + rows >= count else Counter())
+                    yield Block(first, first + len(part), read, held=part.nbytes)
+                gathered = []
+            batch = following
+
+    def _read(self, text: Any, first_row: int, request: Request, notes: Counter[str]) -> Iterator[Batch]:
+        batch = self._table.batch(
+            lambda i: text.column(i).combine_chunks(), len(text), request, lambda row: self.place(first_row + row)
+        )
+        yield replace(batch, notes=notes)
+
+
+def _without_blank_rows(batch: Any) -> Any:
+    blank = None
+    for column in batch.columns:
+        cells = pc.ascii_trim_whitespace(column)
+        empty = pc.equal(pc.binary_length(cells), 0)
+        if batch.num_columns == 1:
+            empty = pc.or_(empty, pc.starts_with(cells, "```"))
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not pc.any(blank).as_py():
+            return batch
+    return batch.filter(pc.invert(blank))

@@ -1,0 +1,122 @@
+"""Tables in memory: a pandas or Arrow data frame, or rows that came as lists."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pcastream.rows import Rows
+from pcastream.sources.series import Series, held_series
+from pcastream.sources.shard import Batch, Block, Layout, Request, Shard, spans
+from pcastream.variables import EMPTY, ROW_NAMES, TEXT, Schema
+
+_CELLS_JUDGED = 2000
+
+
+class _HeldShard(Shard):
+    def layout(self, request: Request) -> Layout:
+        return Layout(1, 40 * (len(request.columns) + len(request.verbatim)))
+
+    def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
+        for low, high in spans(start, self.rows or 0, rows):
+            yield Block(low, high, partial(self._read, request, low, high))
+
+    def _read(self, request: Request, start: int, stop: int) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+class RowsShard(_HeldShard):
+    name = "the rows"
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @cached_property
+    def schema(self) -> Schema:
+        return replace(self._rows.schema, left_out=self._rows.left_out())
+
+    @property
+    def rows(self) -> int:
+        return len(self._rows)
+
+    def _read(self, request: Request, start: int, stop: int) -> Iterator[Batch]:
+        verbatim = tuple(self._rows.column(position, slice(start, stop)) for position in request.verbatim)
+        yield Batch(self._rows.numbers(request.columns, slice(start, stop)), verbatim)
+
+
+class FrameShard(_HeldShard):
+    name = "the data frame"
+
+    def __init__(self, frame: Any, na: tuple[str, ...]) -> None:
+        import pyarrow as pa
+
+        from pcastream.sources.table import Table
+        from pcastream.sources.text_numbers import NumberStyle
+
+        self._style, self._index = NumberStyle(na=na), None
+        if "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame):
+            names, self._index = list(frame.columns), frame.index
+            self._columns = [frame.iloc[:, i] for i in range(len(names))]
+        else:
+            frame = pa.table(frame)
+            names, self._columns = frame.column_names, frame.columns
+        self._rows, self._named = len(frame), names != list(range(len(names)))
+        self._table = Table(tuple(self._field(i, str(name)) for i, name in enumerate(names)), self._style)
+
+    def _arrow(self, field: int, rows: slice) -> Any:
+        import pyarrow as pa
+
+        column = self._columns[field]
+        if self._index is None:
+            return column[rows].combine_chunks()
+        cells = column.iloc[rows]
+        cells = cells.sparse.to_dense() if hasattr(cells, "sparse") else cells
+        try:
+            found = pa.array(cells)
+        except (pa.ArrowException, OverflowError):  # numbers and words in one column of objects
+            found = pa.array(cells.astype(str), mask=cells.isna().to_numpy())
+        return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
+
+    def _field(self, field: int, name: str) -> Any:
+        import pyarrow as pa
+
+        from pcastream.sources.table import Field, is_numeric, is_vector, vector_length
+        from pcastream.sources.text_numbers import tidy
+
+        if field == 0 and name in ("Unnamed: 0", "rownames"):
+            return Field(name, left_out=ROW_NAMES)
+        for low, high in spans(0, self._rows, _CELLS_JUDGED):
+            cells = self._arrow(field, slice(low, high))
+            if is_numeric(cells.type) and not pa.types.is_dictionary(cells.type):
+                if cells.null_count < len(cells):
+                    return Field(name)
+            elif is_vector(cells.type) and (length := vector_length(cells)):
+                return Field(name, length)
+            elif pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+                numbers, words = self._style.tally(map(tidy, cells.drop_null().to_pylist()))
+                if numbers or words:
+                    return Field(name, left_out=None if numbers >= words else TEXT)
+            elif cells.null_count < len(cells):
+                return Field(name, left_out=TEXT)
+        return Field(name, left_out=EMPTY if self._rows else None)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._table.schema(named=self._named or any(field.length for field in self._table.fields))
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    def companion(self, name: str) -> Series | None:
+        if self._index is None or name not in (*self._index.names, "index"):
+            return None
+        level = self._index.get_level_values(name) if name in self._index.names else self._index.to_flat_index()
+        return held_series(np.asarray(level), name)
+
+    def _read(self, request: Request, start: int, stop: int) -> Iterator[Batch]:
+        column = partial(self._arrow, rows=slice(start, stop))
+        yield self._table.batch(column, stop - start, request, lambda row: f"row {start + row}")

@@ -1,0 +1,232 @@
+"""Any input to a Dataset, or to a Series. A new format is told apart here, and lives in a module of its own."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, OptionError, SourceError, listed, quoted
+from pcastream.options import Reading
+from pcastream.rows import Rows, is_held
+from pcastream.solution import unpack_grid
+from pcastream.sources import anndata, fields, npy
+from pcastream.sources.arrays import ArrayShard, Labels
+from pcastream.sources.dataset import Dataset
+from pcastream.sources.frames import FrameShard, RowsShard
+from pcastream.sources.location import InStore, Local, Location
+from pcastream.sources.paths import Finder, Reach
+from pcastream.sources.series import Series, held_series, stored_series
+from pcastream.sources.shard import Request, Shard
+from pcastream.sources.sparse import SparseShard
+from pcastream.sources.tensor import Lazy, Sliceable
+from pcastream.sources.zarr_array import Node, ZarrArray, find_node
+from pcastream.stats import Array
+from pcastream.stats.values import is_sparse
+from pcastream.variables import ROW_NAMES, Variables
+
+# The attribute and the format version of a store that `pcastream import` wrote.
+IMPORTED = "pcastream"
+IMPORT_VERSION = 1
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "is a zip archive, such as .xlsx or .npz. Unpack it, or save its data as CSV, Parquet, NPY or Zarr",
+    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save its sheet as CSV",
+    b"\x89HDF": "is HDF5, such as .h5ad or NetCDF. Write it as Zarr, or open it with xarray and fit that in Python",
+    b"CDF\x01": "is NetCDF. Write it as Zarr, or open it with xarray and fit that in Python",
+    b"CDF\x02": "is NetCDF. Write it as Zarr, or open it with xarray and fit that in Python",
+}
+
+
+def _is_a(value: Any, module: str, *names: str) -> bool:
+    """isinstance, for a library that need not be imported."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
+
+
+def _is_shard_list(source: Any) -> bool:
+    if not isinstance(source, list | tuple) or not source:
+        return False
+    return all(isinstance(item, str | os.PathLike) or len(getattr(item, "shape", ())) > 1 for item in source)
+
+
+def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
+    finder, shards = Finder(reach), []
+    items = list(source) if _is_shard_list(source) else [source]
+    for item in items:
+        if isinstance(item, str | os.PathLike):
+            shards += [_stored_shard(location, options) for location in finder.find(os.fspath(item))]
+        else:
+            shards.append(_held_shard(item, options))
+    named_axis = options.dim not in (None, 0, "0") and not isinstance(options.dim, tuple)
+    if named_axis and not all(isinstance(shard, ArrayShard) for shard in shards):
+        raise OptionError("`dim` applies to dense arrays. A table or a sparse matrix has its observations in rows.")
+    name, family = shards[0].name, shards[0].identity
+    if isinstance(items[0], str | os.PathLike):
+        name = os.fspath(items[0])
+        family = reach.locate(name).identity
+    if len(items) > 1:
+        name, family = f"{name} and {len(items) - 1} more", family and f"{family.rpartition('/')[0]}/*"
+    notes = [f"Not data files, so passed over: {listed(finder.ignored)}."] if finder.ignored else []
+    return Dataset(shards, name, family, options.na, tuple(notes))
+
+
+def open_for(variables: Variables, source: Any, options: Reading, reach: Reach) -> Dataset:
+    """Open new rows for a model, which knows the shape of one row and the axes of a field."""
+    if is_held(source) and not _is_shard_list(source) and options.dim is None:
+        column = len(variables.positions) == 1 and isinstance(source, np.ndarray) and source.ndim == 1
+        source = source if isinstance(source, Rows) or column else Rows(source, variables.grid)
+    if variables.grid and options.dim is None:
+        if _is_a(source, "xarray", "DataArray") and set(source.dims) == set(variables.grid.dims):
+            source = source.expand_dims("row")
+        options = replace(options, dim=variables.grid.dims)  # type: ignore[arg-type]
+    return open_source(source, options, reach)
+
+
+def _stored_shard(location: Location, options: Reading) -> Shard:
+    if not location.stat():
+        return _zarr_shard(location, options)
+    magic = bytes(location.read("", 0, 6))
+    if magic == npy.MAGIC or location.name.lower().endswith(".npy"):
+        return ArrayShard(npy.NpyArray(location), options.dim)
+    if magic.startswith(b"PAR1\x15") or location.name.lower().endswith((".parquet", ".pq")):
+        from pcastream.sources.parquet import ParquetShard
+
+        return ParquetShard(location, options.na)
+    if fault := _OTHER_FORMATS.get(magic[:4]):
+        raise SourceError(f"{quoted(location.name)} {fault}.")
+    from pcastream.sources.csv_file import CsvShard
+
+    return CsvShard(location, options)
+
+
+def _node(location: Location) -> Node:
+    if (node := find_node(location)) is None:
+        raise SourceError(f"{quoted(location.name)} has no Zarr metadata. Check the path.")
+    return node
+
+
+def _zarr_shard(location: Location, options: Reading) -> Shard:
+    node = _node(location)
+    if anndata.is_anndata(node):
+        node = node.child("X") or node
+    if anndata.is_sparse_matrix(node):
+        return anndata.sparse_shard(node)
+    if not node.is_array:
+        arrays = [f"{location.name.rstrip('/')}/{key}" for key in node.arrays()]
+        found = f"Give one of its arrays: {listed(arrays, 20)}" if arrays else "It holds no array"
+        raise SourceError(f"{quoted(location.name)} is a Zarr group. {found}.")
+    array = ZarrArray(node)
+    labels = _imported_labels(node) or anndata.anndata_labels(node) or fields.field_labels(array)
+    return ArrayShard(array, options.dim, labels)
+
+
+def _imported_labels(node: Node) -> Labels | None:
+    if (about := node.attrs.get(IMPORTED)) is None:
+        return None
+    try:
+        if about["version"] != IMPORT_VERSION:
+            raise SourceError(f"{quoted(node.location.name)} was imported by a later release. Upgrade pcastream.")
+        names = about["columns"] and tuple(map(str, about["columns"]))
+        if not about["grid"]:
+            return Labels(names=lambda axis: names if axis == 0 else None)
+        grid = unpack_grid(about["grid"], {key: np.array(*stored) for key, stored in about["coordinates"].items()})
+    except (LookupError, TypeError) as error:
+        raise SourceError(f"{quoted(node.location.name)} has damaged attributes. Import it again.") from error
+    return Labels(
+        ("row", *grid.dims),
+        is_field=True,
+        names=lambda axis: names if axis == 0 else None,
+        coords=lambda axis: dict(grid.coords) if axis == 0 else {},
+    )
+
+
+def _zarr_location(source: Any) -> Location:
+    store = source.store
+    if type(store) is sys.modules["zarr"].storage.LocalStore:
+        return Local(str((store.root / source.path).absolute()), str(store.root / source.path))
+    return InStore(store, source.path, source.path or "the Zarr array")
+
+
+def _held_shard(source: Any, options: Reading) -> Shard:
+    if isinstance(source, Location):
+        return _stored_shard(source, options)
+    if _is_a(source, "zarr", "Array", "Group"):
+        return _zarr_shard(_zarr_location(source), options)
+    if _is_a(source, "dask.array", "Array"):
+        return ArrayShard(Lazy(source, "the Dask array"), options.dim)
+    if _is_a(source, "xarray", "DataArray", "Dataset"):
+        return fields.xarray_shard(source, options.dim)
+    if is_sparse(source):
+        return SparseShard.held(source)
+    if hasattr(source, "to_dask_array") or _is_a(source, "anndata", "AnnData"):
+        raise SourceError("Give the array itself: `frame.to_dask_array()`, `adata.X`, or the path of a stored copy.")
+    if _is_a(source, "pandas", "Series"):
+        source = source.to_frame()
+    if _is_a(source, "pandas", "DataFrame") or hasattr(source, "__arrow_c_stream__"):
+        return FrameShard(source, options.na)
+    if isinstance(getattr(source, "dtype", None), np.dtype) and source.dtype.kind != "O" and np.ndim(source):
+        return ArrayShard(Sliceable(source, "the array", getattr(source, "chunks", None)), options.dim)
+    if not is_held(source) and not hasattr(source, "__array__"):
+        raise SourceError(f"A {type(source).__name__} is not a source. Give a path, an array or a data frame.")
+    rows = source if isinstance(source, Rows) else Rows(source if is_held(source) else np.asarray(source))
+    if rows.array is not None:
+        return ArrayShard(Sliceable(rows.array, "the rows"), options.dim)
+    return RowsShard(rows)
+
+
+def open_series(source: Any, what: str, reach: Reach) -> Series:
+    """A 1-D source: a list, an array, a stored column, or a table with one column beside any row names."""
+    if isinstance(source, tuple | list):
+        words = any(isinstance(item, str) for item in source)
+        return held_series(np.array(source, object if words else None), what)
+    if not isinstance(source, str) and not _is_a(source, "zarr", "Array"):
+        values = np.ma.filled(source.astype(float), np.nan) if np.ma.is_masked(source) else np.asarray(source)
+        if values.ndim != 1:
+            raise DataError(f"`{what}` has shape {values.shape}. Give a 1-D array.")
+        return held_series(values, what)
+    found = Finder(reach).find(source) if isinstance(source, str) else [_zarr_location(source)]
+    if len(found) == 1 and not found[0].stat():
+        node = _node(found[0])
+        if anndata.is_column(node) or (node.is_array and len(node.meta["shape"]) == 1):
+            array = ZarrArray(node) if node.is_array else None
+            decode = array and fields.stored_decoder(array)
+            return stored_series([array], decode) if array and decode else anndata.column(node)
+    dataset = open_source(source, Reading(), reach)
+    if len(found) == 1 and isinstance(shard := dataset.shards[0], ArrayShard) and len(shard.tensor.shape) == 1:
+        return stored_series([shard.tensor])
+    return _only_column(dataset)
+
+
+def _only_column(dataset: Dataset) -> Series:
+    schema = dataset.schema
+    columns = [i for i in range(min(schema.width, 3)) if schema.left_out.get(i) != ROW_NAMES]
+    if len(columns) != 1:
+        raise DataError(f"{quoted(dataset.name)} has {schema.width:,} columns. Give a source with just one.")
+    stamp = dataset.stamp()
+    series = column_of(dataset, columns[0])
+    return replace(series, stamp=lambda _: stamp, has_changed=lambda: _has_changed(dataset))
+
+
+def _has_changed(dataset: Dataset) -> bool:
+    dataset.check_unchanged()
+    return False
+
+
+def column_of(dataset: Dataset, position: int) -> Series:
+    """One column of a source, read alone: as numbers if it is numeric, and otherwise as it is."""
+    numeric = position not in dataset.schema.left_out
+    request = Request(np.array([position])) if numeric else Request(np.array([], int), (position,))
+
+    def parts(start: int) -> Iterator[Array]:
+        for shard in range(len(dataset.shards)):
+            layout = dataset.shards[shard].layout(request)
+            rows = max(layout.band, int((8 << 20) // max(8, layout.row_bytes)))
+            for block in dataset.blocks(shard, request, 0, rows):
+                for batch in block.batches():
+                    values = batch.dense()[:, 0] if numeric else batch.verbatim[0]
+                    yield values[start:].copy()
+                    start = max(0, start - len(values))
+
+    return Series(dataset.name, dataset.rows, parts, lambda _: "")

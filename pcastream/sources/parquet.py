@@ -1,0 +1,136 @@
+"""A Parquet file, streamed a few rows of a row group at a time."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pcastream.errors import Error, SourceError, quoted
+from pcastream.sources.location import Location
+from pcastream.sources.shard import Batch, Block, FileShard, Layout, Request
+from pcastream.sources.table import Field, Table, is_numeric, is_vector, vector_length
+from pcastream.sources.text_numbers import NumberStyle
+from pcastream.stats import Array
+from pcastream.variables import EMPTY, ROW_NAMES, TEXT, Schema
+
+_BUFFER = 1 << 16
+# A writer's usual page and dictionary, each both compressed and not.
+_PAGES = 4 << 20
+
+
+@contextmanager
+def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
+    try:
+        with location.open() as file:
+            yield pq.ParquetFile(
+                file, metadata=metadata, pre_buffer=False, buffer_size=_BUFFER, page_checksum_verification=True
+            )
+    except Error:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise SourceError(
+            f"{quoted(location.name)} is damaged, or is not Parquet: {quoted(str(error))}. Write it again."
+        ) from error
+
+
+@dataclass(frozen=True, eq=False)
+class _GroupReader:
+    location: Location
+    metadata: Any
+    table: Table
+    request: Request
+    rows: int
+
+    def __call__(self, groups: list[int], first_row: int, start: int) -> Iterator[Batch]:
+        """The rows of these groups, the first of which begins at `first_row`, from row `start` on."""
+        needed = self.table.needed(self.request)
+        with _opened(self.location, self.metadata) as file:
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in self._names(needed)]
+            for batch in file.reader.iter_batches(self.rows, groups, column_indices=leaves, use_threads=False):
+                skipped = min(max(0, start - first_row), len(batch))
+                if rows := len(batch) - skipped:
+                    yield self._converted(batch.slice(skipped, rows), first_row + skipped)
+                first_row += len(batch)
+
+    def _names(self, needed: list[int]) -> set[str]:
+        return {self.table.fields[i].name for i in needed}
+
+    def _converted(self, batch: Any, first_row: int) -> Batch:
+        return self.table.batch(
+            lambda field: batch.column(self.table.fields[field].name),
+            len(batch),
+            self.request,
+            lambda row: f"row {first_row + row} of {quoted(self.location.name)}",
+        )
+
+
+class ParquetShard(FileShard):
+    def __init__(self, location: Location, na: tuple[str, ...]) -> None:
+        super().__init__(location)
+        self._style = NumberStyle(na=na)
+
+    @cached_property
+    def _metadata(self) -> Any:
+        with _opened(self.location) as file:
+            return file.metadata
+
+    @cached_property
+    def _table(self) -> Table:
+        with _opened(self.location, self._metadata) as file:
+            schema = file.schema_arrow
+            if len(set(schema.names)) < len(schema.names):
+                raise SourceError(f"{quoted(self.name)} has columns that share a name. Make the names unique.")
+            index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+            return Table(tuple(self._field(file, column, index) for column in schema), self._style)
+
+    @staticmethod
+    def _field(file: Any, column: Any, index: list[Any]) -> Field:
+        if column.name in index:
+            return Field(column.name, left_out=ROW_NAMES)
+        if not is_vector(column.type):
+            return Field(column.name, left_out=None if is_numeric(column.type) else TEXT)
+        length = getattr(getattr(column.type, "storage_type", column.type), "list_size", 0)
+        for batch in () if length else file.iter_batches(16, columns=[column.name], use_threads=False):
+            if length := vector_length(batch.column(0)):
+                break
+        return Field(column.name, length) if length else Field(column.name, left_out=EMPTY)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._table.schema()
+
+    @cached_property
+    def _edges(self) -> Array:
+        return np.cumsum([0, *(self._metadata.row_group(i).num_rows for i in range(self._metadata.num_row_groups))])
+
+    @property
+    def rows(self) -> int:
+        return int(self._metadata.num_rows)
+
+    def layout(self, request: Request) -> Layout:
+        fields = [self._table.fields[i] for i in self._table.needed(request)]
+        pages = 0
+        if self.rows:
+            group, names = self._metadata.row_group(int(np.diff(self._edges).argmax())), {f.name for f in fields}
+            for chunk in map(group.column, range(group.num_columns)):
+                path = chunk.path_in_schema
+                if path in names or path.rsplit(".", 2)[0] in names:
+                    pages += _BUFFER + min(_PAGES, chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
+        row_bytes = sum(48 * field.length if field.length else 32 for field in fields) + 200 * len(request.verbatim)
+        return Layout(1, row_bytes, pages + (16 << 20), streamed=True, pieces=len(self._edges) - 1)
+
+    def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
+        read = _GroupReader(self.location, self._metadata, self._table, request, rows)
+        edges, first = self._edges, int(np.searchsorted(self._edges, start, "right")) - 1
+        while first < len(edges) - 1:
+            last = max(first + 1, int(np.searchsorted(edges, edges[first] + rows, "right")) - 1)
+            low, high = int(edges[first]), int(edges[last])
+            if high > low:
+                yield Block(max(low, start), high, partial(read, list(range(first, last)), low, start))
+            first = last

@@ -1,0 +1,99 @@
+"""Numbers as people write them: decimal commas, grouped thousands, and words for a missing value."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcastream.stats import Array
+
+# Compared in lower case. A spreadsheet's other errors, such as #DIV/0!, are faults and not gaps.
+_MARKERS = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "missing", "<na>", "#n/a", "#na", "\\n", "?", "-")
+_MARKERS += ("--", "\u2013", "\u2014", ".", "..", "...", "*", "**", "***", "****", "*****")  # type: ignore[assignment]
+_SPACES = " '\u2019"
+
+
+def _pattern(decimal: str, grouping: str) -> str:
+    point = re.escape(decimal)
+    grouped = "".join(f"|[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+" for mark in grouping)
+    if "," in grouping:
+        grouped += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # lakh and crore
+    return rf"^[+-]?(?:(?:(?:[0-9]+{grouped})(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)$"
+
+
+_WITH_POINT, _WITH_COMMA = re.compile(_pattern(".", "," + _SPACES)), re.compile(_pattern(",", "." + _SPACES))
+
+
+def tidy(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().lower().replace("\u2212", "-")
+
+
+def readings(cell: str) -> str:
+    """The decimal marks under which a tidy cell is a number."""
+    return ("." if _WITH_POINT.match(cell) else "") + ("," if _WITH_COMMA.match(cell) else "")
+
+
+class StrayWordError(Exception):
+    def __init__(self, row: int, word: str) -> None:
+        super().__init__(row, word)
+        self.row, self.word = row, word
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    decimal: str | None = None  # None reads a point, and refuses a comma since nothing has shown what it means
+    na: tuple[str, ...] = ()
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        return frozenset((*_MARKERS, *map(tidy, self.na)))
+
+    def tally(self, cells: Iterable[str]) -> tuple[int, int]:
+        """How many of these tidy cells are numbers in any style, and how many are words."""
+        found = [bool(readings(cell)) for cell in cells if cell not in self.markers]
+        return sum(found), len(found) - sum(found)
+
+    def parse(self, text: Any) -> Array:
+        """An Arrow array of text as float64, with NaN for a marker."""
+        if self.decimal != ",":
+            try:
+                return _floats(text)
+            except pa.ArrowInvalid:
+                pass
+        try:
+            text.validate(full=True)
+        except pa.ArrowInvalid:
+            text = pa.array([cell and cell.decode(errors="replace") for cell in text.cast(pa.binary()).to_pylist()])
+        cells = text
+        if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+            cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-")
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+        cells = pc.if_else(pc.is_in(cells, pa.array(sorted(self.markers), cells.type)), None, cells)
+        grouping = {".": ",", ",": ".", None: ""}[self.decimal] + _SPACES
+        valid = pc.match_substring_regex(cells, _pattern(self.decimal or ".", grouping))
+        if (row := pc.index(valid, False).as_py()) >= 0:
+            raise StrayWordError(row, text[row].as_py())
+        for mark in grouping:
+            cells = pc.replace_substring(cells, mark, "")
+        return _floats(pc.replace_substring(cells, ",", "."))
+
+
+def _floats(text: Any) -> Array:
+    return to_numpy(text.cast(pa.float64()))
+
+
+def to_numpy(numbers: Any) -> Array:
+    """A numeric Arrow array, with NaN for null. Arrow's own conversion would import pandas."""
+    if pa.types.is_boolean(numbers.type):
+        numbers = numbers.cast(pa.uint8())
+    if numbers.null_count or pa.types.is_decimal(numbers.type) or pa.types.is_null(numbers.type):
+        numbers = numbers.cast(pa.float64(), safe=False).fill_null(np.nan)
+    kind = "f" if pa.types.is_floating(numbers.type) else "i" if pa.types.is_signed_integer(numbers.type) else "u"
+    dtype = np.dtype(f"{kind}{numbers.type.bit_width // 8}")
+    return np.frombuffer(numbers.buffers()[1] or b"", dtype, len(numbers), numbers.offset * dtype.itemsize)

@@ -1,0 +1,129 @@
+"""Tiles of very wide data: each column's mean and spread, and products with the centred values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pcastream.stats import Array
+from pcastream.stats.kernel import observed_mean
+from pcastream.stats.sums import Sums
+from pcastream.stats.values import BadValueError, dense, find_gaps, is_sparse, rough_mean, subtract
+
+STRIP_CELLS = 1 << 16
+Slots = Any  # a slice, or an array of indices
+
+
+def as_slots(indices: Array) -> Slots:
+    consecutive = indices[-1] - indices[0] == len(indices) - 1 and (np.diff(indices) == 1).all()
+    return slice(int(indices[0]), int(indices[-1]) + 1) if consecutive else indices
+
+
+def strips(x: Any, slots: Slots) -> Iterator[tuple[int, Slots, Array]]:
+    """A tile in dense strips that fit a cache: each one's first column, its slots and its values."""
+    x = x.tocsc() if is_sparse(x) else x
+    step = max(64, STRIP_CELLS // x.shape[0])
+    for start in range(0, x.shape[1], step):
+        stop = min(start + step, x.shape[1])
+        inside = slice(slots.start + start, slots.start + stop) if isinstance(slots, slice) else slots[start:stop]
+        yield start, inside, dense(x[:, start:stop])
+
+
+class ColumnSums:
+    """Each column's weight, mean and squared deviations over its observed values. The mean is shift + offset."""
+
+    def __init__(self, p: int) -> None:
+        self.weight, self.shift, self.offset, self.squares = np.zeros((4, p))
+        self.gaps = np.zeros(p, np.int64)
+
+    def add(self, x: Any, slots: Slots, weights: "Array | None") -> None:
+        w = np.ones(x.shape[0]) if weights is None else weights
+        for start, inside, strip in strips(x, slots):
+            u = np.empty(strip.shape)
+            shift, weight = rough_mean(strip, weights), np.full(strip.shape[1], w.sum())
+            first = w @ subtract(strip, shift, u)
+            if not np.isfinite(first).all():
+                try:
+                    gaps = find_gaps(strip, "mean")
+                except BadValueError as bad:
+                    raise BadValueError(bad.row, start + bad.column, bad.value) from None
+                self.gaps[inside] += gaps.sum(0)
+                shift, weight = observed_mean(strip, w, gaps, u), w @ ~gaps
+                subtract(strip, shift, u)[gaps] = 0
+                first = w @ u
+            offset = np.divide(first, weight, out=np.zeros_like(first), where=weight > 0)
+            self._absorb(inside, weight, shift, offset, np.maximum(w @ np.square(u, out=u) - first * offset, 0))
+
+    def _absorb(self, slots: Slots, weight: Array, shift: Array, offset: Array, squares: Array) -> None:
+        mine = self.weight[slots].copy()
+        heavier = weight > mine
+        share = np.divide(weight, mine + weight, out=np.zeros_like(weight), where=weight > 0)
+        step = np.where((mine > 0) & (weight > 0), (shift - self.shift[slots]) + (offset - self.offset[slots]), 0)
+        self.squares[slots] += squares + step**2 * mine * share
+        base = np.where(heavier, shift, self.shift[slots])
+        rest = np.where(heavier, offset - step * (1 - share), self.offset[slots] + step * share)
+        moved = base + rest
+        self.shift[slots], self.offset[slots], self.weight[slots] = moved, rest - (moved - base), mine + weight
+
+    def merged(self, other: "ColumnSums") -> "ColumnSums":
+        """This one, which takes in the other."""
+        for start in range(0, len(self.gaps), STRIP_CELLS):
+            part = slice(start, start + STRIP_CELLS)
+            self._absorb(part, other.weight[part], other.shift[part], other.offset[part], other.squares[part])
+        self.gaps += other.gaps
+        return self
+
+    def sums(self, columns: Array, n: int, weight: float, weight2: float) -> Sums:
+        """The sums of these columns, with their gaps filled by the mean."""
+        offset = self.offset[columns]
+        return Sums(
+            n, weight, weight2, self.shift[columns], weight * offset, self.squares[columns] + weight * offset**2
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """x less its centre, made a strip at a time. A part that would change nothing is None."""
+
+    shift: "Array | None"
+    offset: "Array | None"
+    fill: "Array | None"  # what a gap becomes
+    near_zero: bool  # no column is far from zero for its spread, so sparse rows can stay sparse
+
+    def strips(self, x: Any, slots: Slots) -> Iterator[tuple[Slots, Array]]:
+        buffer = np.empty(0)
+        for _, inside, strip in strips(x, slots):
+            buffer = buffer if len(buffer) >= strip.size else np.empty(strip.size)
+            u = buffer[: strip.size].reshape(strip.shape)
+            if self.shift is None:
+                u[...] = strip
+            else:
+                subtract(strip, self.shift[inside], u)
+            if self.offset is not None:
+                u -= self.offset[inside]
+            if self.fill is not None:
+                np.copyto(u, self.fill[inside], where=np.isnan(u))
+            yield inside, u
+
+    def _stays_sparse(self, x: Any) -> bool:
+        return is_sparse(x) and self.near_zero and self.fill is None
+
+    def along_rows(self, x: Any, slots: Slots, vectors: Array) -> Array:
+        """vectors · centredᵀ: (b, rows) from (b, p)."""
+        if self._stays_sparse(x):
+            centre = 0 if self.shift is None else (vectors[:, slots] @ self.shift[slots])[:, None]
+            return np.array([x @ vector[slots] for vector in vectors]) - centre
+        scores = np.zeros((len(vectors), x.shape[0]))
+        for inside, u in self.strips(x, slots):
+            scores += vectors[:, inside] @ u.T
+        return scores
+
+    def add_along_columns(self, x: Any, slots: Slots, scores: Array, total: Array) -> None:
+        """total += scores · centred: (b, p) from (b, rows)."""
+        if self._stays_sparse(x):
+            for score, row in zip(scores, total, strict=True):
+                row[slots] += x.T @ score - (0 if self.shift is None else score.sum() * self.shift[slots])
+            return
+        for inside, u in self.strips(x, slots):
+            total[:, inside] += scores @ u
