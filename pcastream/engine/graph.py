@@ -18,6 +18,7 @@ from pcastream.engine.machine import blas_threads
 from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Meter, Runner
 from pcastream.errors import DataError, Error, quoted
+from pcastream.sources.buffers import reusing_buffers
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.series import Reader, Series
 from pcastream.sources.shard import Batch, Block, Request
@@ -97,7 +98,7 @@ def _run_task(task: Callable[[Iterator[Arrival]], T], pieces: list[Piece], meter
                     meter.add(rows * piece.share)
 
     try:
-        with nullcontext() if meter else blas_threads(1), np.errstate(all="ignore"):
+        with nullcontext() if meter else blas_threads(1), np.errstate(all="ignore"), reusing_buffers():
             return task(arrivals())
     except (Error, BadValueError) as error:
         return _Fault(error, *where)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -10,8 +11,6 @@ from typing import Any
 from pcastream.options import Running
 
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-_lock = threading.Lock()
-_limits: list[int] = []
 
 
 def thread_limit(running: Running) -> int:
@@ -36,24 +35,49 @@ def memory_limit(running: Running) -> int:
 
 
 @cache
-def _blas() -> tuple[Any, int]:
+def _blas() -> Any:
     import numpy  # noqa: F401 (its BLAS must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
-    controller = ThreadpoolController().select(user_api="blas")
-    return controller, max((library.num_threads for library in controller.lib_controllers), default=1)
+    return ThreadpoolController().select(user_api="blas")
 
 
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
+class _BlasLimit:
     """The limit is global to the process, so fits that overlap get the least that any of them asks for."""
-    with _lock:
-        controller, usual = _blas()
-        _limits.append(count)
-        controller.limit(limits=min(usual, *_limits))
-    try:
-        yield
-    finally:
-        with _lock:
-            _limits.remove(count)
-            controller.limit(limits=min([usual, *_limits]))
+
+    def __init__(self) -> None:
+        self._lock, self._asked = threading.Lock(), list[int]()
+        self._limiter: Any = None
+
+    @contextmanager
+    def __call__(self, count: int) -> Iterator[None]:
+        with self._lock:
+            if not self._asked:
+                # threadpoolctl heeds only the thread that set a limit, until that thread lifts it.
+                self._owner = ThreadPoolExecutor(1, "pcastream-blas")
+            self._asked.append(count)
+        try:
+            with self._lock:
+                self._owner.submit(self._apply).result()
+            yield
+        finally:
+            with self._lock:
+                self._asked.remove(count)
+                self._owner.submit(self._apply).result()
+                if not self._asked:
+                    self._owner.shutdown()
+
+    def _apply(self) -> None:
+        if self._limiter:
+            self._limiter.restore_original_limits()
+        usual = [library.num_threads for library in _blas().lib_controllers]
+        self._limiter = _blas().limit(limits=min(self._asked + usual)) if self._asked else None
+
+
+blas_threads = _BlasLimit()
+
+
+def use_one_blas_thread() -> None:
+    """For a new thread under `blas_threads(1)`: a BLAS built on OpenMP keeps a limit for each thread."""
+    for library in _blas().lib_controllers:
+        library.set_num_threads(1)

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
-from pcastream.engine.machine import blas_threads
+from pcastream.engine.machine import blas_threads, use_one_blas_thread
 from pcastream.errors import Error, UnavailableError, quoted, require
 from pcastream.options import Running
 from pcastream.sources.dataset import Dataset
@@ -44,7 +44,7 @@ class _Threads:
     def __init__(self, threads: int, stack: ExitStack) -> None:
         self.lanes = threads
         self.meter: Meter | None = Meter()
-        self._pool = stack.enter_context(ThreadPoolExecutor(threads, "pcastream"))
+        self._pool = stack.enter_context(ThreadPoolExecutor(threads, "pcastream", use_one_blas_thread))
         # A thread of its own schedules, so that the caller can read or write meanwhile.
         self._scheduler = stack.enter_context(ThreadPoolExecutor(1, "pcastream-graph"))
         stack.callback(setattr, self.meter, "stopped", True)

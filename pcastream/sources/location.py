@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pcastream.errors import AccessError, SourceError, quoted
+from pcastream.sources.buffers import buffer
 
 
 class Entry(NamedTuple):
@@ -93,13 +94,12 @@ class Local(Location):
         except OSError as error:
             raise SourceError(f"Cannot read {quoted(name)}: {error.strerror}. Check the path.") from error
 
-    def read(self, key: str = "", start: int = 0, length: int | None = None) -> bytes | None:
-        with self._reading(key) as path, Path(path).open("rb") as file:
-            if start:
-                size = os.fstat(file.fileno()).st_size
-                file.seek(max(0, size + start) if start < 0 else min(start, size))
-                length = length and min(length, size)  # a damaged index may ask for any length
-            return file.read(length)
+    def read(self, key: str = "", start: int = 0, length: int | None = None) -> Any:
+        with self._reading(key) as path, open(path, "rb") as file:  # noqa: PTH123 (a Path for each chunk is slow)
+            size = os.fstat(file.fileno()).st_size
+            left = size - file.seek(max(0, size + start) if start < 0 else min(start, size))
+            data = buffer(left if length is None else min(length, left))  # a damaged index may ask for any length
+            return data[: file.readinto(data.data)].data
         return None
 
     def stat(self) -> Entry | None:

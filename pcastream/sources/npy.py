@@ -48,7 +48,8 @@ class NpyArray(Tensor):
         length = math.prod(sizes[last:]) * self.dtype.itemsize
         corners = product(*(range(part.start, part.stop) for part in box[:last]))
         starts = [(*corner, *(part.start for part in box[last:])) for corner in corners] if length else []
-        data = b"".join(self._run(int(np.ravel_multi_index(at, shape)) if at else 0, length) for at in starts)
+        runs = [self._run(int(np.ravel_multi_index(at, shape)) if at else 0, length) for at in starts]
+        data = runs[0] if len(runs) == 1 else b"".join(runs)
         array = np.frombuffer(data, self.dtype).reshape(sizes)
         return array.T if self._fortran else array
 

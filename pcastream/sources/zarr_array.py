@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import warnings
 from collections import Counter
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import Error, SourceError, quoted
+from pcastream.sources.buffers import buffer
 from pcastream.sources.location import Location
 from pcastream.sources.shard import digest, is_visible
 from pcastream.sources.tensor import Box, Tensor
@@ -130,10 +132,15 @@ class ZarrArray(Tensor):
                 part = chunk[tuple(slice(a - i, b - i) for (a, b), i in zip(inside, origin, strict=True))]
                 if np.shape(part) == shape:
                     return part
-            result = np.empty(shape, self.dtype) if result is None else result
+            result = self._empty(shape) if result is None else result
             result[tuple(slice(a - s.start, b - s.start) for (a, b), s in zip(inside, box, strict=True))] = part
             del chunk, part
         return np.empty(shape, self.dtype) if result is None else result
+
+    def _empty(self, shape: tuple[int, ...]) -> Array:
+        if self.dtype.hasobject:
+            return np.empty(shape, object)
+        return buffer(math.prod(shape) * self.dtype.itemsize).view(self.dtype).reshape(shape)
 
     @property
     def _absence(self) -> str:

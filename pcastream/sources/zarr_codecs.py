@@ -9,6 +9,7 @@ import google_crc32c
 import numcodecs
 import numpy as np
 
+from pcastream.sources.buffers import buffer
 from pcastream.stats import Array
 
 _CHECKSUMS = {"adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"}
@@ -40,7 +41,17 @@ def forbidden_codec(codecs: list[Any]) -> str | None:
     return None
 
 
-def _undo(codec: Codec, data: Any) -> Any:
+def _declared_length(name: str, head: bytes) -> int | None:
+    """How long a Blosc or Zstandard frame says that its contents are."""
+    if name == "blosc":
+        return int.from_bytes(head[4:8], "little")
+    if name == "zstd" and head[:4] == b"\x28\xb5\x2f\xfd" and len(head) > 4 and head[4] >> 6 == 2 and not head[4] & 3:
+        start = 5 if head[4] & 32 else 6
+        return int.from_bytes(head[start : start + 4], "little")
+    return None
+
+
+def _undo(codec: Codec, data: Any, expected: int | None = None) -> Any:
     name, settings = codec
     if name == "crc32c" and settings.get("location", "end") == "end":
         whole = np.frombuffer(data, np.uint8)
@@ -53,7 +64,12 @@ def _undo(codec: Codec, data: Any) -> Any:
         if len(whole) < 16 or int.from_bytes(whole[12:16].tobytes(), "little") != len(whole):
             raise ValueError("its length is not the one in its header")
         settings = {}
-    return numcodecs.get_codec({**settings, "id": name}).decode(data)
+    decoder = numcodecs.get_codec({**settings, "id": name})
+    # Given a buffer, numcodecs does not say how much of it was filled, so the header must.
+    if expected and name in ("blosc", "zstd") and _declared_length(name, bytes(memoryview(data)[:16])) == expected:
+        decoder.decode(data, out=(out := buffer(expected)))
+        return out
+    return decoder.decode(data)
 
 
 def _shaped(data: Any, dtype: Any, shape: tuple[int, ...], order: Any = "C") -> Array:
@@ -67,7 +83,7 @@ def _shaped(data: Any, dtype: Any, shape: tuple[int, ...], order: Any = "C") -> 
 
 def decode_v2(data: Any, meta: dict[str, Any], dtype: Any) -> Array:
     for codec in reversed(v2_codecs(meta)):
-        data = _undo(_named(codec), data)
+        data = _undo(_named(codec), data, math.prod(meta["chunks"]) * dtype.itemsize)
     return _shaped(data, dtype, tuple(meta["chunks"]), meta["order"])
 
 
@@ -91,7 +107,7 @@ class Pipeline:
 
     def __call__(self, data: Any) -> Array:
         for codec in self._on_bytes:
-            data = _undo(codec, data)
+            data = _undo(codec, data, math.prod(self._shape) * self._dtype.itemsize)
         if not self._plain:
             return self._through_zarr(data)
         name, settings = self._serialiser
