@@ -1,6 +1,7 @@
 """The exception tree. Each class has a stable `code`; each message names the cause and the cure."""
 
 import importlib
+import reprlib
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -79,7 +80,7 @@ def require(module: str, extra: str) -> ModuleType:
 
 def quoted(value: object) -> str:
     """A user's value for a message: escaped, and short however large the value."""
-    text = repr(str(value) if isinstance(value, str) else value)
+    text = repr(str(value)[:100]) if isinstance(value, str) else reprlib.repr(value)
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 
 

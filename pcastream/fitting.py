@@ -17,7 +17,7 @@ from pcastream.options import Decomposing, FitOptions, Reading, Running, Selecti
 from pcastream.solution import Recipe, Solution
 from pcastream.solving import Decomposer, check_request, solve, with_chosen_k
 from pcastream.sources.arrays import ArrayShard
-from pcastream.sources.opening import column_of, open_series, open_source
+from pcastream.sources.opening import column_of, open_series, open_source, read_whole
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver, column_weights
 from pcastream.sources.series import Series
@@ -161,21 +161,16 @@ def from_matrix(sigma: Any, given: Mapping[str, Any], reach: Reach, decompose: D
     columns = resolver.chosen(Selecting(), np.array([], np.int64))
     if dataset.schema.grid and len(dataset.schema.grid.shape) > 1:
         raise DataError("A covariance must be a square matrix, and this has more than two axes.")
-    parts, rows = [], 0
-    for shard in range(len(dataset.shards)):
-        for block in dataset.blocks(shard, Request(columns), 0, len(columns)):
-            if (rows := rows + block.stop - block.start) > 2 * len(columns) + 16:
-                raise DataError(
-                    f"A covariance must be a square matrix, and this has more rows than its {len(columns)} columns."
-                )
-            parts += [batch.dense() for batch in block.batches()]
+    if len(matrix := read_whole(dataset, columns, len(columns))) > len(columns):
+        raise DataError(
+            f"A covariance must be a square matrix, and this has more rows than its {len(columns)} columns."
+        )
     if isinstance(mean, str) and "," in mean:
         mean = mean.split(",")
     try:
         mean = None if mean is None else np.array(open_series(mean, "mean", reach).whole(), np.float64)
     except (ValueError, TypeError) as error:
         raise error if hasattr(error, "code") else DataError("`mean` must be numbers, one for each variable.") from None
-    matrix = np.concatenate(parts) if parts else np.empty((0, len(columns)))
     sums = covariance_sums(matrix, mean, None if n is None else whole(2)("n", n))
     if not choice.center and n is None:
         raise OptionError("`center` false needs the number of rows, and this covariance came without. Give `n`.")

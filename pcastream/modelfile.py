@@ -104,7 +104,7 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
     lengths = np.einsum("ij,ij->i", arrays["components"], arrays["components"])
     _require(np.allclose(lengths, 1), "its components are not of unit length")
 
-    inside = positions.shape == (q,) and positions.dtype == np.int64 and 0 <= positions.min()
+    inside = positions.shape == (q,) and positions.dtype == np.int64 and positions.min() >= 0
     _require(inside and positions.max() < meta["width"], "its columns lie outside its source")
     _require(meta["weight_position"] is None or 0 <= int(meta["weight_position"]) < meta["width"], "bad weights")
     names = meta["names"]

@@ -264,6 +264,11 @@ class ProjectOptions(Running, Reading, Projecting):
     pass
 
 
+def client_options(group: type[Options]) -> dict[str, Field[Any]]:
+    """A group without the running options, which over HTTP are the operator's."""
+    return {name: item for name, item in group.declared().items() if name not in Running.declared()}
+
+
 def format_size(size: float) -> str:
     """A size as `memory` accepts it, rounded up so that it is always enough."""
     if size >= 10 << 30:

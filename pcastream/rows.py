@@ -35,10 +35,6 @@ def take_columns(values: Any, columns: Array) -> Any:
     return values.take(columns, axis=1) if isinstance(values, np.ndarray) else values[:, columns]
 
 
-def _is_number(cell: Any) -> bool:
-    return isinstance(cell, numbers.Real | Decimal | np.bool_)
-
-
 def _is_list(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
 
@@ -57,15 +53,19 @@ def _flattened(record: Mapping[Any, Any]) -> dict[str, Any]:
 class Rows:
     """Checked rows. A cell must be a number only if its column is used."""
 
-    def __init__(self, rows: Any, grid: Grid | None = None) -> None:
-        """`grid` is the shape that one row may have instead of being flat."""
+    def __init__(self, rows: Any, grid: Grid | None = None, *, strict: bool = False) -> None:
+        """`grid` is the shape that one row may have instead of being flat.
+
+        `strict` is for JSON: each cell stays as it came, and true and false are not numbers.
+        """
+        self._strict = strict
         self.array: Array | None = None
         self._cells: Sequence[Any] = ()
         self.single = isinstance(rows, dict)
         self.named = self.single or (isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], dict))
         if self.named:
             self._from_records([rows] if self.single else rows)
-        elif (array := self._as_numbers(rows)) is not None:
+        elif not strict and (array := self._as_numbers(rows)) is not None:
             self._from_array(array, grid)
         else:
             self._from_lists(rows.tolist() if isinstance(rows, np.ndarray) else rows)
@@ -78,7 +78,7 @@ class Rows:
         if isinstance(rows, np.ndarray) and rows.dtype.kind != "O":
             check_dtype(rows.dtype, "The array")
             return unmasked(rows)
-        first = rows[0] if np.iterable(rows) and len(rows) else ()
+        first = rows[0] if _is_list(rows) and len(rows) else ()
         if _is_list(first) and any(isinstance(cell, str) for row in rows if type(row) is list for cell in row):
             return None  # NumPy would pad every cell to the longest text
         try:
@@ -117,13 +117,16 @@ class Rows:
         names = tuple(dict.fromkeys(chain.from_iterable(self._cells)))
         self.schema = Schema(len(names), names)
 
+    def _is_number(self, cell: Any) -> bool:
+        return isinstance(cell, numbers.Real | Decimal | np.bool_) and not (self._strict and isinstance(cell, bool))
+
     def left_out(self) -> dict[int, str]:
         """The named columns that hold no number at all."""
-        numeric, other = set(), set()
+        numeric, other = set[str](), set[str]()
         for record in self._cells if self.named else ():
             for name, cell in record.items():
                 if cell is not None:
-                    (numeric if _is_number(cell) else other).add(name)
+                    (numeric if self._is_number(cell) else other).add(name)
         names = enumerate(self.schema.names or ())
         return {i: TEXT if name in other else EMPTY for i, name in names if name not in numeric}
 
@@ -147,13 +150,19 @@ class Rows:
         if not set(map(type, chain.from_iterable(picked))) <= {float, int, type(None)}:
             for number, row in enumerate(picked, rows.start or 0):
                 for position, cell in zip(positions, row, strict=True):
-                    if cell is not None and not _is_number(cell):
+                    if cell is not None and not self._is_number(cell):
                         where = f"Row {number}, column {quoted_label(self.schema.label(position))}"
                         raise DataError(f"{where} holds {quoted(cell)}, which is not a number. Give numbers only.")
         try:
             return np.array(picked, np.float64).reshape(len(picked), len(positions))
         except OverflowError:
             raise DataError("A whole number is too large for float64. Rescale the values.") from None
+
+    def as_bytes(self) -> bytes:
+        """Equal for equal rows, to tell a repeated request from another."""
+        return (
+            repr(self._cells).encode() if self.array is None else repr(self.array.shape).encode() + self.array.tobytes()
+        )
 
     def matrix(self) -> Array:
         return self.numbers(np.arange(self.schema.width))

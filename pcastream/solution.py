@@ -214,7 +214,7 @@ class Solution:
         if self.recipe.scale:
             constant = np.flatnonzero(spectrum.spreads(self.sums, center=self.recipe.center)[: self.p] == 0)
             if len(constant):
-                names = listed(self.variables.label(column) for column in constant)
+                names = listed(self.variables.label(column) for column in constant.tolist())
                 found.append(f"Column {names} is constant, so `scale` leaves it as it is and it adds no variance.")
         if (residual := self.spectrum.residual or 0) > krylov.TOLERANCE:
             found.append(

@@ -46,7 +46,9 @@ def solve(variables: Variables, sums: Sums, recipe: Recipe, choice: Decomposing,
     if sums.n:
         sums.check_usable()
     if len(empty := np.flatnonzero(sums.observed == 0)):
-        raise DataError(f"Column {listed(map(variables.label, empty))} has no value to take a mean of. Exclude it.")
+        raise DataError(
+            f"Column {listed(map(variables.label, empty.tolist()))} has no value to take a mean of. Exclude it."
+        )
     spectrum.check_magnitudes(sums, center=recipe.center, scale=recipe.scale)
     return with_chosen_k(Solution(variables, sums, recipe, decompose(sums, recipe, variables.p)), choice)
 
@@ -116,7 +118,8 @@ def _order_of(first: Variables, other: Variables) -> "Array | None":
         return np.array([places[name] for name in first.names])
     if (first.p, len(first.positions)) != (other.p, len(other.positions)):
         raise DataError(
-            f"one has {first.p:,} variables and {len(first.targets)} targets, another {other.p:,} and {len(other.targets)}"
+            f"one has {first.p:,} variables and {len(first.targets)} targets, "
+            f"another {other.p:,} and {len(other.targets)}"
         )
     if (first.names is None) != (other.names is None):
         raise DataError("one has column names, and another has none")

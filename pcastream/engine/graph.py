@@ -134,7 +134,7 @@ def _graph(run: list[Piece], work: Work[Any], runner: Runner) -> tuple[dict[Any,
         graph[keys[-1]] = (partial(_run_task, work.task, group, runner.meter), *needs)
     # A chain keeps the fewest partial results alive; a tree spreads the merging over a cluster.
     while len(keys) > 1:
-        merged = []
+        merged: list[Any] = []
         for i in range(0, len(keys) - 1, 2) if runner.meter is None else range(len(keys) - 1):
             earlier = merged.pop() if merged and runner.meter else keys[i]
             merged.append((f"merge-{name}", len(graph)))

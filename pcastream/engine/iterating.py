@@ -200,7 +200,8 @@ class Iteration:
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
             survey, sea = self._pass(_Survey(self._variables.p, weights), _merge_surveys)[0], np.arange(len(sea))
         elif len(empty := np.flatnonzero(survey.gaps[sea] == n)):
-            raise DataError(f"Column {listed(map(self._variables.label, empty))} has no value at all. Exclude it.")
+            names = listed(map(self._variables.label, empty.tolist()))
+            raise DataError(f"Column {names} has no value at all. Exclude it.")
         notes += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
         totals = (float(n), float(n)) if weights is None else (float(weights.sum()), float(weights @ weights))
         sums = survey.sums(sea, n - int(dropped.sum()), *totals)

@@ -222,10 +222,8 @@ class Summation:
 
     def _scan_for_land(self, runner: Runner, progress: Progress) -> Array:
         positions = self.variables.positions[: self.variables.p]
-        route, work = (
-            Route(self.dataset, self.plan, Request(positions)),
-            Work(_always_missing, np.logical_and, positions),
-        )
+        route = Route(self.dataset, self.plan, Request(positions))
+        work: Work[Array] = Work(_always_missing, np.logical_and, positions)
         return positions[total(self.dataset, route, work, self.plan, runner, counted(progress, self.dataset.rows))]
 
     def _guess_land(self, route: Route) -> Array:
@@ -252,10 +250,8 @@ class Summation:
         land: "Array | None",
         checkpoint: Callable[[Tally, bool], None] | None,
     ) -> Tally:
-        dataset, route = (
-            self.dataset,
-            Route(self.dataset, self.plan, self._request(np.array([], np.int64)), self._series),
-        )
+        dataset = self.dataset
+        route = Route(dataset, self.plan, self._request(np.array([], np.int64)), self._series)
         route.stop_where_settled = checkpoint is not None
         summary, before = None, []
         if resume:

@@ -11,6 +11,7 @@ import numpy as np
 from pcastream.errors import ConflictError, OptionError, quoted
 from pcastream.files import atomic_file
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+from pcastream.stats import Array
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 
@@ -72,7 +73,7 @@ def write_results(out: Path, about: About, results: Iterable[Results], *, overwr
             beside.write(json.dumps({MODEL_ATTRIBUTE: about.model}).encode())
 
 
-def _write_npy(file: BinaryIO, empty: np.ndarray, results: Iterable[Results]) -> None:  # type: ignore[type-arg]
+def _write_npy(file: BinaryIO, empty: Array, results: Iterable[Results]) -> None:
     # NumPy pads the header so that the first axis can grow without moving the data.
     header, rows = np.lib.format.header_data_from_array_1_0(empty), 0
     np.lib.format.write_array_header_1_0(file, header)

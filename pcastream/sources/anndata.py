@@ -15,6 +15,8 @@ from pcastream.sources.tensor import Tensor
 from pcastream.sources.zarr_array import Node, ZarrArray
 from pcastream.stats import Array
 
+_NOTHING = np.array([None])
+
 
 def is_anndata(node: Node) -> bool:
     return not node.is_array and all((part := node.child(key)) and "_index" in part.attrs for key in ("obs", "var"))
@@ -33,11 +35,11 @@ def _array(group: Node, key: str) -> ZarrArray:
 def _from_codes(categories: Array, codes: Array) -> Array:
     if len(codes) and not -1 <= codes.min() <= codes.max() < len(categories):
         raise SourceError("A categorical column has a code without a category. Write it again.")
-    return np.append(plain(categories), None)[codes]
+    return np.append(plain(categories), _NOTHING)[codes]
 
 
 def _from_mask(values: Array, mask: Array) -> Array:
-    return np.where(mask, None, values) if mask.any() else values
+    return np.where(mask, _NOTHING, values) if mask.any() else values
 
 
 def _column_arrays(node: Node) -> list[Tensor]:
@@ -86,7 +88,7 @@ def anndata_labels(node: Node) -> Labels | None:
         cells = root.child("obs")
         found = _index(root, "obs") if name in ("obs_names", "index") else None
         found = (cells and cells.child(name)) or found
-        return found and column(found)
+        return column(found) if found else None
 
     return Labels(
         names=lambda axis: tuple(map(str, plain(column(genes).whole()))) if genes and axis == 0 else None,

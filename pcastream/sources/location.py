@@ -58,7 +58,7 @@ def joined(name: str, key: str) -> str:
     return posixpath.dirname(name.rstrip("/")) if key == ".." else posixpath.join(name, key)
 
 
-def cut(data: bytes, start: int, length: int | None) -> bytes:
+def cut(data: bytes | memoryview, start: int, length: int | None) -> Any:
     return data[start:] if length is None or start < 0 else data[start : start + length]
 
 
@@ -145,13 +145,13 @@ def _entry(key: str, status: os.stat_result) -> Entry:
 class Upload(Location):
     """A file that came in a request."""
 
-    data: bytes
+    data: bytes | memoryview
     name: str
 
     def __truediv__(self, key: str) -> Location:
         raise SourceError(f"{quoted(self.name)} is a single file.")
 
-    def read(self, key: str = "", start: int = 0, length: int | None = None) -> bytes | None:
+    def read(self, key: str = "", start: int = 0, length: int | None = None) -> Any:
         return None if key else cut(self.data, start, length)
 
     def stat(self) -> Entry:

@@ -1,5 +1,6 @@
 """Any input to a Dataset, or to a Series. A new format is told apart here, and lives in a module of its own."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -212,6 +213,17 @@ def _only_column(dataset: Dataset) -> Series:
 def _has_changed(dataset: Dataset) -> bool:
     dataset.check_unchanged()
     return False
+
+
+def read_whole(dataset: Dataset, columns: Array, most_rows: float = math.inf) -> Array:
+    """Some columns of a small source. It stops once it has more than `most_rows`."""
+    parts, rows = [], 0
+    for shard in range(len(dataset.shards)):
+        for block in dataset.blocks(shard, Request(columns), 0, int(min(most_rows + 1, 4096))):
+            parts += [batch.dense() for batch in block.batches()]
+            if (rows := rows + block.stop - block.start) > most_rows:
+                return np.concatenate(parts)
+    return np.concatenate(parts) if parts else np.empty((0, len(columns)))
 
 
 def column_of(dataset: Dataset, position: int) -> Series:

@@ -20,9 +20,17 @@ _MOST_VISITS = 1_000_000
 
 @dataclass(frozen=True)
 class Reach:
-    """What paths may name. With no `roots`, anything; otherwise what lies under them, relative to the first."""
+    """What paths may name. With no `roots`, anything; otherwise what lies under them, relative to the first.
+
+    A later root also goes by its folder's name, so that a client need not know where it lies.
+    """
 
     roots: tuple[str, ...] | None = None
+
+    def aliases(self) -> dict[str, str]:
+        first, *later = self.roots or [""]
+        named = {Path(root).name: root for root in reversed(later) if not root.startswith("s3://")}
+        return {name: root for name, root in named.items() if not os.path.lexists(Path(first, name))}
 
     def locate(self, path: str) -> Location:
         if not path or "\0" in path or len(path) > 4096 or re.search("[\ud800-\udc7f\udd00-\udfff]", path):
@@ -30,6 +38,9 @@ class Reach:
         path = path.removeprefix("file://")
         if re.match(r"\w+://", path) and not path.startswith("s3://"):
             raise SourceError(f"{path.partition(':')[0]}:// addresses cannot be read. Give a local path or s3://.")
+        head, _, rest = path.partition("/")
+        if root := self.aliases().get(head):
+            return Local(_absolute(Path(root, rest.lstrip("/"))), path, self._folders)
         if self.roots and not path.startswith(("/", "s3://")) and self.roots[0].startswith("s3://"):
             path = f"{self.roots[0]}/{path}"
         if path.startswith("s3://"):
@@ -39,8 +50,11 @@ class Reach:
             return bucket
         if self.roots is None:
             return Local(_absolute(Path(os.path.expanduser(path))), path)  # noqa: PTH111 (a bad ~ stays as it is)
-        roots = tuple(root for root in self.roots if not root.startswith("s3://"))
-        return Local(_absolute(Path(self.roots[0], path)), path, roots)
+        return Local(_absolute(Path(self.roots[0], path)), path, self._folders)
+
+    @property
+    def _folders(self) -> tuple[str, ...]:
+        return tuple(root for root in self.roots or () if not root.startswith("s3://"))
 
 
 def _absolute(path: Path) -> str:
@@ -52,7 +66,7 @@ def is_store(children: list[str]) -> bool:
     return not _STORE_MARKERS.isdisjoint(children)
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "_", "~$"))  # also Spark's _SUCCESS and Excel's lock files
 
 
@@ -99,7 +113,7 @@ class Finder:
             return [location]
         if not depth:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")
-        children = [location / name for name in location.children() if not _is_hidden(name)]
+        children = [location / name for name in location.children() if not is_hidden(name)]
         return [shard for child in children for shard in self._at(child, named=False, depth=depth - 1)]
 
     def _matches(self, location: Location, parts: list[str], depth: int) -> Iterator[Location]:
@@ -113,8 +127,8 @@ class Finder:
         if parts[0] == "**":
             yield from self._matches(location, parts[1:] or ["*"], depth)
             for name in children if depth and parts[1:] and not is_store(children) else ():
-                yield from () if _is_hidden(name) else self._matches(location / name, parts, depth - 1)
+                yield from () if is_hidden(name) else self._matches(location / name, parts, depth - 1)
             return
         for name in children:
-            if name == parts[0] or (fnmatchcase(name, parts[0]) and (name[0] == parts[0][0] or not _is_hidden(name))):
+            if name == parts[0] or (fnmatchcase(name, parts[0]) and (name[0] == parts[0][0] or not is_hidden(name))):
                 yield from self._matches(location / name, parts[1:], depth)

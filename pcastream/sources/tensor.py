@@ -90,8 +90,8 @@ class Lazy(Tensor):
 
     def graph(self, edges: list[list[int]]) -> tuple[dict[Any, Any], str]:
         """A graph with a key (name, i, j, ...) for each box between these edges."""
-        import dask
+        from dask.base import optimize
 
         inside = self.array[tuple(slice(axis[0], axis[-1]) for axis in edges)]
-        (array,) = dask.optimize(inside.rechunk(tuple(tuple(np.diff(axis).tolist()) for axis in edges), method="tasks"))
+        (array,) = optimize(inside.rechunk(tuple(tuple(np.diff(axis).tolist()) for axis in edges), method="tasks"))
         return dict(array.__dask_graph__()), array.name

@@ -74,7 +74,9 @@ class ZarrArray(Tensor):
         except Error:
             raise
         except Exception as error:  # zarr and numcodecs have no error of their own for bad metadata
-            raise SourceError(f"{quoted(self.name)} has Zarr metadata that cannot be read: {quoted(error)}.") from error
+            raise SourceError(
+                f"{quoted(self.name)} has Zarr metadata that cannot be read: {quoted(str(error))}."
+            ) from error
 
     def _parse(self, meta: dict[str, Any]) -> None:
         import zarr
@@ -165,9 +167,9 @@ class ZarrArray(Tensor):
             except Error:
                 raise
             except Exception as error:  # each codec fails in its own way
+                cause = str(error)[:120] or "it is cut short"
                 raise SourceError(
-                    f"The chunk {quoted(key)} of {quoted(self.name)} is damaged: {str(error)[:120] or 'it is cut short'}"
-                    ". Restore it, or write it again."
+                    f"The chunk {quoted(key)} of {quoted(self.name)} is damaged: {cause}. Restore it or write it again."
                 ) from error
 
     def _decoded(self, data: Any) -> "Array | None":

@@ -124,7 +124,7 @@ class Pipeline:
         from zarr.core.buffer.cpu import Buffer
         from zarr.storage import MemoryStore, StorePath
 
-        meta = self._meta | {
+        meta: dict[str, Any] = self._meta | {
             "shape": self._shape,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._shape}},
             "chunk_key_encoding": {"name": "v2"},

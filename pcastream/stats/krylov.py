@@ -89,6 +89,6 @@ def leading(
             projected[:kept, :kept] = np.diag(values[:kept])
         new = slice(kept, kept + len(images))
         basis[new] = images
-        del images
+        images = np.empty(0)  # frees the block before the next product
     del images
     return Leading(values[:k] * scale, vectors[:k] @ used, vectors[:k] @ shadows, residual)

@@ -90,7 +90,7 @@ class SumsCache:
         folder, family = shelf.home.cache, digest(self._key, self._dataset.family)
         self._whole = digest(self._key, self._dataset.identities)
         self._prefix, self._latest = folder / f"prefix-{family}.npz", folder / f"latest-{family}.npz"
-        self._saved_at, self._prefix_is_settled = time.monotonic(), False
+        self._saved_at = time.monotonic()
         self.labels_were_read = False
 
     def _path(self, *, iterative: bool) -> Path:

@@ -24,7 +24,8 @@ def checked_name(name: Any) -> str:
     name = DEFAULT if name is None else name
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.@+-]*", name) and len(name.encode()) <= 128):
         raise OptionError(
-            f"{quoted(name)} is not a usable name. Use up to 128 letters, digits and ._@+-, starting with one of the first two."
+            f"{quoted(name)} is not a usable name. "
+            "Start with a letter or digit, and use up to 128 of those and ._@+- in all."
         )
     if is_id(name.lower()):
         raise OptionError(f"{quoted(name)} looks like a model's id, so it cannot be a name. Choose another.")
@@ -89,7 +90,7 @@ class Names:
 
     def all(self) -> tuple[list[Pointer], bool]:
         """The pointers that can be read, and whether all could."""
-        found, whole = [], True
+        found, whole = list[Pointer](), True
         for file_name in self.files():
             try:
                 found += filter(None, [self._read(file_name)])

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -57,12 +57,25 @@ class Shelf:
                 if self.resolve(model) == found:  # otherwise the name moved on, and its former model was dropped
                     raise
 
+    def opened(self, model: Any) -> tuple[str, BinaryIO]:
+        """The id and the open file, which outlives the model if that is dropped meanwhile."""
+
+        def open_file(path: Path, what: str) -> tuple[str, BinaryIO]:
+            try:
+                return path.stem, path.open("rb")
+            except FileNotFoundError:
+                raise ModelNotFoundError(f"{what} is gone. Fit it again.") from None
+
+        return self.with_file(model, open_file)
+
     def loaded(self, model: Any) -> Solution | None:
         """The model if it is in memory already, at the cost of one small read."""
         return self._loaded.get(self.resolve(model))
 
     def get(self, model: Any) -> Solution:
         """A model without its sample."""
+        if solution := self.loaded(model):
+            return solution
         with self._loading:
             return self.loaded(model) or self._remember(self.with_file(model, modelfile.load))
 

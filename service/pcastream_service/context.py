@@ -1,0 +1,33 @@
+"""What the routes of one server process share."""
+
+import math
+from dataclasses import dataclass, field
+
+from anyio import CapacityLimiter
+from starlette.requests import Request
+
+from pcastream.options import Running
+from pcastream.workspace.shelf import Shelf
+from pcastream_service.jobs.store import JobStore
+from pcastream_service.metrics import Metrics
+from pcastream_service.settings import Settings
+
+
+@dataclass
+class Context:
+    settings: Settings
+    shelf: Shelf
+    jobs: JobStore
+    metrics: Metrics
+    # Each kind of slow request has threads of its own, so that none starves another.
+    large_bodies: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
+    quick_work: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
+    told_to_stop_at: float = math.inf
+
+    @property
+    def running(self) -> dict[str, object]:
+        return {name: getattr(self.settings, name) for name in Running.declared()}
+
+
+def context_of(request: Request) -> Context:
+    return request.scope["state"]["context"]

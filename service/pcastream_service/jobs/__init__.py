@@ -1,0 +1,1 @@
+"""Long work: a queue of files in the workspace, a runner, and the child process that does one job."""

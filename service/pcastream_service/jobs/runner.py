@@ -1,0 +1,135 @@
+"""Runs the queued jobs one at a time. Every server process has a runner, and the one that holds the lock works."""
+
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+
+from filelock import FileLock, Timeout
+
+from pcastream.errors import Error
+from pcastream.workspace.names import checked_name
+from pcastream.workspace.operations import NotQuickError, Operations
+from pcastream.workspace.shelf import Shelf
+from pcastream_service.jobs import child
+from pcastream_service.jobs.store import Job, JobStore
+from pcastream_service.logs import log
+from pcastream_service.metrics import Metrics
+from pcastream_service.problems import HttpError
+
+_POLL = 0.05
+_MOST_STARTS = 3
+
+
+def _crash(cause: str) -> HttpError:
+    return HttpError(500, "job_crashed", f"The job's process {cause}. Ask again: a fit goes on from its checkpoint.")
+
+
+def _cause(status: int) -> str:
+    if status < 0 or status == 128 + signal.SIGTERM:
+        name = signal.strsignal(number := abs(status) % 128)
+        return f"was killed by signal {number} ({name})" + ", as when memory runs out" * (number == 9)
+    return f"exited with status {status}, and the server's log has the cause"
+
+
+class Runner:
+    def __init__(self, store: JobStore, shelf: Shelf, metrics: Metrics) -> None:
+        self._store, self._shelf, self._metrics = store, shelf, metrics
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="pcastream-jobs", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """A job that is running goes back to the queue."""
+        self._stopping.set()
+        self._thread.join(child.GRACE + 0.5)
+
+    def _serve(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                with FileLock(self._store.home.path / "locks" / "runner.lock", timeout=0):
+                    self._work()
+            except Timeout:
+                self._stopping.wait(0.2)
+            except Exception as error:  # such as a full disk; the next round takes up what this one left
+                log("the job runner failed", error)
+                self._stopping.wait(2)
+
+    def _work(self) -> None:
+        with self._store.home.lock("child"):  # the child of a server that died is on its way out
+            for orphan in self._store.active():
+                if orphan.state == "running":
+                    self._settle(orphan, None)
+        while not self._stopping.is_set():
+            if job := self._claim():
+                self._settle(job, None if self._finished_from_the_cache(job) else self._run_child(job))
+            else:
+                self._stopping.wait(_POLL)
+
+    def _claim(self) -> Job | None:
+        if not self._store.active():
+            return None
+        with self._store.lock():
+            for job in self._store.active()[:1]:
+                self._store.put(job := replace(job, state="running", starts=job.starts + 1))
+                return job
+        return None
+
+    def _finished_from_the_cache(self, job: Job) -> bool:
+        """An equal fit that was ahead in the queue may have read the data already."""
+        with suppress(NotQuickError, Error, OSError, ValueError):  # the child will say what is wrong
+            if job.kind == "fit" and len((work := self._store.work(job)).submission.body) < 1 << 16:
+                result = work.perform(work.options()[0], Operations(self._shelf, work.reach, quick=True))
+                self._store.put(job.done(result))
+                return True
+        return False
+
+    def _run_child(self, job: Job) -> int | None:
+        """Its exit status; None if it was stopped from here."""
+        command = [sys.executable, "-P", "-m", child.__name__, str(self._store.home.path), job.job]
+        # A group of its own keeps a terminal's Ctrl-C from it.
+        with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as process:
+            log("job started", job=job.job, kind=job.kind, request_id=job.request_id, child=process.pid)
+            while not (self._stopping.is_set() or self._store.is_cancelled(job)):
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(_POLL)
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(child.GRACE)
+            process.kill()
+        return None
+
+    def _settle(self, job: Job, status: int | None) -> None:
+        """Record how a job ended, unless its child has."""
+        with self._store.lock():
+            with suppress(HttpError):
+                job = self._store.get(job.job)
+            if not job.has_ended:
+                self._store.put(job := self._interrupted(job, status))
+        if job.has_ended:
+            self._metrics.job_ended(job.state)
+            if job.result:
+                self._metrics.result(job.kind, job.result)
+        log(f"job {job.state}", job=job.job, request_id=job.request_id, code=job.error and job.error["code"])
+        self._store.tidy()
+
+    def _interrupted(self, job: Job, status: int | None) -> Job:
+        if job.kind == "update":  # it may have landed just before its process died
+            with suppress(Error, OSError, ValueError):
+                given = (work := self._store.work(job)).options()[0]
+                operations, once = Operations(self._shelf, work.reach), work.once(given)
+                if once and (landed := operations.replayed(checked_name(given.get("name")), once)):
+                    return job.done(landed.answer)
+        if self._store.is_cancelled(job):
+            return replace(job, state="cancelled")
+        if status is not None:
+            return job.failed(_crash(_cause(status)))
+        if self._stopping.is_set():
+            return replace(job, state="queued", starts=job.starts - 1)
+        if job.starts >= _MOST_STARTS:
+            return job.failed(_crash(f"was lost with its server {job.starts} times"))
+        return replace(job, state="queued")

@@ -1,0 +1,55 @@
+"""The outermost layer: it places a request under the path prefix, gives it an id, and counts and logs its answer."""
+
+import itertools
+import os
+import re
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pcastream_service.logs import log
+from pcastream_service.metrics import Metrics
+from pcastream_service.problems import problem_response
+from pcastream_service.settings import Settings
+
+_USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
+
+
+class Observer:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._metrics, self._prefix = app, metrics, settings.root_path
+        self._quiet = {"/healthz", "/metrics", "/jobs/{id}", *["/project"] * (not settings.log_projections)}
+        self._process, self._numbers = os.urandom(6).hex().encode(), itertools.count()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status, failure = time.perf_counter(), 0, None
+        if self._prefix:  # a proxy may have cut the prefix off, or not
+            scope["root_path"] = self._prefix
+            if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
+                scope["path"] = self._prefix + scope["path"]
+        request_id = dict(scope["headers"]).get(b"x-request-id")
+        if not (request_id and _USABLE_ID.fullmatch(request_id)):
+            request_id = b"%b-%d" % (self._process, next(self._numbers))
+        scope["request_id"] = request_id.decode()
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                message["headers"] += [(b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, sending)
+        except Exception as error:
+            failure = error
+            if not status:
+                await problem_response(error)(scope, receive, sending)
+        seconds, route = time.perf_counter() - started, getattr(scope.get("route"), "path", "other")
+        self._metrics.request(scope["method"], route, status, seconds)
+        if status >= 400 or failure or route not in self._quiet or scope["method"] == "DELETE":
+            asked = {"request_id": scope["request_id"], "method": scope["method"], "path": scope["path"][:200]}
+            log("request", failure, **asked, status=status, seconds=round(seconds, 6))

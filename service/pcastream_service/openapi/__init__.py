@@ -1,0 +1,116 @@
+"""The OpenAPI description of the routes, which parse their own requests. Options come from their one declaration."""
+
+from collections.abc import Collection
+from typing import Any
+
+from starlette.responses import Response
+
+from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice, client_options
+from pcastream_service.openapi.answers import ANSWERS, FLAG, TEXT, Schema, list_of, named, or_null
+from pcastream_service.problems import MEDIA_TYPE
+from pcastream_service.submissions import CSV, FILE, FORM, JSON, NPY
+from pcastream_service.work import TAKES
+
+INTRODUCTION = (
+    "Exact principal component analysis for data larger than memory. Options go in the query string or in a JSON body. "
+    "The example of `POST /fit` needs no data on the server, and the other examples use its model."
+)
+SVG = "image/svg+xml"
+
+BODIES = {
+    "fit": (JSON, CSV, NPY, FORM),
+    "update": (JSON, CSV, NPY, FORM),
+    "merge": (JSON,),
+    "bulk": (JSON,),
+    "project": (JSON, CSV, NPY),
+    "reconstruct": (JSON, CSV, NPY),
+    "promote": (JSON, FILE, FORM),
+}
+_EXAMPLES = {
+    "fit": {"rows": [[2, 0, 1], [-2, 0, 0], [0, 1, 0], [0, -1, -1]], "k": 2},
+    "update": {"rows": [[1, 1, 0]]},
+    "merge": {"models": ["default", "default"], "name": "twice"},
+    "bulk": {"source": "digits.zarr", "model": "digits", "out": "scores.parquet", "overwrite": True},
+    "project": {"rows": [[1, 2, 3]]},
+    "reconstruct": {"scores": [[1, 0.5]]},
+    "promote": {"model": "default"},
+}
+
+_MATRIX = list_of(list_of(or_null({"type": "number"})))
+_ONE_OR_MORE = {"anyOf": [TEXT, list_of(TEXT)]}
+_IN_THE_BODY = ("rows", "scores", "covariance")
+_OWN: dict[str, tuple[Schema, str]] = {
+    "source": (_ONE_OR_MORE, "A path, folder or glob under a data root, or a list of them."),
+    "rows": ({"anyOf": [_MATRIX, list_of({"type": "object"})]}, "Lists of numbers, or objects; null is missing."),
+    "scores": (_MATRIX, "A list of 1 to k scores for each row."),
+    "covariance": ({"anyOf": [_MATRIX, TEXT]}, "A p×p matrix, or the path of one."),
+    "mean": ({"anyOf": [list_of({"type": "number"}), TEXT]}, "With `covariance`: its mean."),
+    "n": (COUNT.schema, "With `covariance`: the number of rows behind it."),
+    "model": (TEXT, "A name or an id."),
+    "models": (_ONE_OR_MORE, "Names or ids."),
+    "name": (TEXT, "The name to point at the model. Default: default."),
+    "dry_run": (FLAG, "Answer with the plan, and read no rows."),
+    "wait": (FLAG, "False answers 202 at once, with a job. Default: true."),
+    "out": (TEXT, "A .zarr, .parquet, .npy or .csv path under the output folder."),
+    "overwrite": (FLAG, "Replace `out` if it exists."),
+    "format": (choice("json", "svg").schema, "svg draws the plot."),
+    "x": (COUNT.schema, "The component on the plot's x axis. Default: 1."),
+    "y": (COUNT.schema, "The component on the plot's y axis. Default: 2."),
+}
+
+
+def _option(name: str, group: type[Options]) -> Schema:
+    if field := client_options(group).get(name):
+        return field.metadata["kind"].schema | {"description": field.metadata["help"]}
+    return _OWN[name][0] | {"description": _OWN[name][1]}
+
+
+def _content(media: str, schema: Schema | None = None) -> Schema:
+    raw = TEXT if media.startswith(("text/", SVG)) else TEXT | {"format": "binary"}
+    form = {"type": "object", "properties": {"file": raw}, "required": ["file"]}
+    return {media: {"schema": schema or (form if media == FORM else raw)}}
+
+
+def route(answer: str, options: Collection[str] = (), *, path: str = "", body: str = "") -> dict[str, Any]:
+    """The arguments that describe a route to FastAPI. `answer` is a schema's name or a media type."""
+    described = {name: _option(name, FitOptions if body in ("fit", "update") else ProjectOptions) for name in options}
+    parameters = [{"name": path, "in": "path", "required": True, "schema": TEXT}] if path else []
+    parameters += [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        for name, schema in described.items()
+        if name not in _IN_THE_BODY
+    ]
+    if body == "update":
+        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": TEXT})
+    extra: Schema = {"parameters": parameters}
+    if body:
+        content = {media: _content(media)[media] for media in BODIES[body]}
+        schema = {"type": "object", "properties": described, "additionalProperties": False}
+        extra["requestBody"] = {"content": content | {JSON: {"schema": schema, "example": _EXAMPLES[body]}}}
+    answers = _content(JSON, named(answer)) if answer in ANSWERS else _content(answer)
+    refusal = {"description": "A refusal", "content": _content(MEDIA_TYPE, named("Problem"))}
+    success = {"description": "The answer", "content": answers | (_content(SVG) if "format" in options else {})}
+    extra["responses"] = {"200": success, "4XX": refusal, "5XX": refusal}
+    return {"openapi_extra": extra, "response_class": Response}
+
+
+def rows_route(body: str, answer: str, options: Collection[str]) -> dict[str, Any]:
+    described = route(answer, options, body=body)
+    described["openapi_extra"]["responses"]["200"]["content"] |= _content(CSV) | _content(NPY)
+    return described
+
+
+def long_route(kind: str, answer: str) -> dict[str, Any]:
+    described = route(answer, (*TAKES[kind], "wait"), body=kind)
+    accepted = {"description": "With `wait` false: the job", "content": _content(JSON, named("Job"))}
+    described["openapi_extra"]["responses"]["202"] = accepted | {"headers": {"Location": {"schema": TEXT}}}
+    return described
+
+
+def complete(document: Schema, *, keyed: bool) -> None:
+    """Add what the routes refer to."""
+    document["components"] = {"schemas": ANSWERS}
+    if keyed:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+        document["paths"]["/healthz"]["get"]["security"] = []

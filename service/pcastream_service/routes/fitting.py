@@ -1,0 +1,30 @@
+"""The routes that make a model."""
+
+from fastapi import APIRouter, Request, Response
+
+from pcastream.errors import OptionError
+from pcastream_service import openapi
+from pcastream_service.routes.jobs import long_work
+
+router = APIRouter(tags=["fitting"])
+
+
+@router.post("/fit", **openapi.long_route("fit", "FitOrPlan"))
+async def fit(request: Request) -> Response:
+    """Fit one of `source`, `rows`, `covariance` or a file, or refit a `model`, and point `name` at the result."""
+    return await long_work(request, "fit")
+
+
+@router.post("/update", **openapi.long_route("update", "Fit"))
+async def update(request: Request) -> Response:
+    """Add `rows` or a `source` to a named model. With an `Idempotency-Key`, a retry has no second effect."""
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 1 <= len(key) <= 255:
+        raise OptionError("An Idempotency-Key must have 1 to 255 characters. A UUID makes a good one.")
+    return await long_work(request, "update", key)
+
+
+@router.post("/merge", **openapi.long_route("merge", "Fit"))
+async def merge(request: Request) -> Response:
+    """Make the model of all the rows of some `models`, and point `name` at it."""
+    return await long_work(request, "merge")

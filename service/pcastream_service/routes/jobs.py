@@ -1,0 +1,96 @@
+"""Long work: starting it, waiting for it, watching it and cancelling it."""
+
+import asyncio
+import time
+from dataclasses import replace
+from typing import Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Request, Response
+
+from pcastream.workspace.operations import NotQuickError, Operations
+from pcastream_service import openapi
+from pcastream_service.answers import json_answer
+from pcastream_service.context import Context, context_of
+from pcastream_service.jobs.child import GRACE
+from pcastream_service.jobs.store import Job, new_job
+from pcastream_service.problems import HttpError
+from pcastream_service.submissions import query_of, receive
+from pcastream_service.work import Work
+
+router = APIRouter(tags=["jobs"])
+
+_POLL = 0.025
+_WAIT_WHILE_STOPPING = 4.0
+
+
+async def long_work(request: Request, kind: str, key: str | None = None) -> Response:
+    context, job = context_of(request), new_job(kind, request.scope["request_id"])
+    settings = context.settings
+    submission = await receive(request, settings.max_body, openapi.BODIES[kind])
+    work = Work(kind, submission, settings.data, settings.output, context.running, key)
+    result, wait = await to_thread.run_sync(_begin, context, job, work, limiter=context.quick_work)
+    location = {"Location": f"{request.scope['root_path']}/jobs/{job.job}"}
+    if not wait:
+        return json_answer((job if result is None else job.done(result)).report(), 202, location)
+    return json_answer(await _result(context, job, location) if result is None else result)
+
+
+def _begin(context: Context, job: Job, work: Work) -> tuple[dict[str, Any] | None, bool]:
+    """Do the work if it is quick, and queue it otherwise. Returns any result, and whether the client waits."""
+    given, wait = work.options()
+    if work.kind == "bulk":
+        work = replace(work, model=context.shelf.resolve(given.get("model")))
+    try:
+        result = work.perform(given, Operations(context.shelf, work.reach, quick=True))
+    except NotQuickError:
+        # With a key, an update that is started again after a crash still counts once.
+        context.jobs.submit(job, replace(work, key=work.key or job.job), context.settings.max_jobs)
+        return None, wait
+    context.metrics.result(work.kind, result)
+    if not wait:
+        with context.jobs.lock():
+            context.jobs.put(job.done(result))
+        context.jobs.tidy()
+    return result, wait
+
+
+async def _result(context: Context, job: Job, location: dict[str, str]) -> dict[str, Any]:
+    while not (job := context.jobs.get(job.job)).has_ended:
+        if time.monotonic() > context.told_to_stop_at + _WAIT_WHILE_STOPPING:
+            detail = f"The server is stopping. The job {job.job} goes on when it starts again: ask /jobs for it then."
+            raise HttpError(503, "stopping", detail, location | {"Retry-After": "5"})
+        await asyncio.sleep(_POLL)
+    if job.error:
+        raise HttpError(job.error["status"], job.error["code"], job.error["detail"], location)
+    if job.result is None:
+        raise HttpError(409, "cancelled", f"The job {job.job} was cancelled. Ask again to start another.", location)
+    return job.result
+
+
+@router.get("/jobs", **openapi.route("Jobs"))
+def list_jobs(request: Request) -> Response:
+    """The jobs that are queued or running and the last 200 that ended, the latest first."""
+    query_of(request)
+    return json_answer({"jobs": [job.report() for job in context_of(request).jobs.latest_first()]})
+
+
+@router.get("/jobs/{id}", **openapi.route("Job", path="id"))
+def show_job(request: Request) -> Response:
+    """A job's state and progress, and then its result or its error."""
+    query_of(request)
+    return json_answer(context_of(request).jobs.get(request.path_params["id"]).report())
+
+
+@router.delete("/jobs/{id}", **openapi.route("Job", path="id"))
+async def cancel_job(request: Request) -> Response:
+    """Cancel a job, and answer with its state. One that has ended stays as it is."""
+    query_of(request)
+    context, job_id = context_of(request), request.path_params["id"]
+    if await to_thread.run_sync(context.jobs.cancel, job_id):
+        context.metrics.job_ended("cancelled")
+        await to_thread.run_sync(context.jobs.tidy)
+    deadline = time.monotonic() + 2 * GRACE
+    while not (job := context.jobs.get(job_id)).has_ended and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL)
+    return json_answer(job.report())

@@ -1,0 +1,44 @@
+"""The web page, the list of sources, liveness and metrics."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from starlette.responses import FileResponse
+
+from pcastream.sources.listing import list_sources
+from pcastream.sources.paths import Reach
+from pcastream_service import openapi
+from pcastream_service.answers import json_answer
+from pcastream_service.context import context_of
+from pcastream_service.submissions import query_of
+
+router = APIRouter(tags=["operating"])
+
+WEB = Path(__file__).parent.parent / "web"
+_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; base-uri 'none'"
+
+
+@router.get("/", include_in_schema=False)
+def page() -> Response:
+    return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": _POLICY, "Cache-Control": "no-cache"})
+
+
+@router.get("/sources", **openapi.route("Sources"))
+def sources(request: Request) -> Response:
+    """What lies under the data roots, spelled as `source` takes it."""
+    query_of(request)
+    return json_answer(list_sources(Reach(context_of(request).settings.data)))
+
+
+@router.get("/healthz", **openapi.route("Health"))
+async def health() -> Response:
+    """Answers while the process is alive. It needs no key."""
+    return json_answer({"status": "ok"})
+
+
+@router.get("/metrics", **openapi.route("text/plain"))
+def metrics(request: Request) -> Response:
+    """Prometheus metrics, summed over the workers."""
+    context = context_of(request)
+    scraped = context.metrics.scrape(job.state for job in context.jobs.active())
+    return Response(scraped, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,110 @@
+"""The operator's settings, each a PCASTREAM_* variable. docs/operating.md describes them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from pcastream.errors import OptionError, quoted
+from pcastream.options import SIZE
+from pcastream.sources.s3 import Bucket
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _size(value: Any) -> int:
+    try:
+        return SIZE.parse(value)
+    except (ValueError, OverflowError):
+        raise ValueError(f"it must be {SIZE.expected}") from None
+
+
+def _resolved(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111 (a bad ~ stays as it is)
+
+
+Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+Size = Annotated[int, BeforeValidator(_size)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PCASTREAM_", env_ignore_empty=True, frozen=True)
+
+    home: str | None = None
+    cache_size: Size | None = None
+    data: Words = ()
+    output: str | None = None
+    api_key: SecretStr | None = None
+    auth: Literal["on", "off"] = "on"
+    cors: Words = ()
+    hosts: Words = ()
+    root_path: str = ""
+    max_body: Size = 64 << 20
+    max_jobs: int = Field(default=16, ge=1)
+    memory: Size | None = None
+    threads: int | None = Field(default=None, ge=1)
+    scheduler: str | None = None
+    log_projections: bool = False
+
+    @field_validator("data")
+    @classmethod
+    def _roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
+        found = tuple(Bucket.at(root).name if root.startswith("s3://") else _resolved(root) for root in roots)
+        for root, resolved in zip(roots, found, strict=True):
+            if not (root.startswith("s3://") or Path(resolved).is_dir()):
+                raise ValueError(f"the data root {quoted(root)} is not a folder")
+        return found or (_resolved("data"),)
+
+    @field_validator("output")
+    @classmethod
+    def _output(cls, output: str | None) -> str | None:
+        if output is None:
+            return None
+        folder = Path(_resolved(output))
+        if "://" in output or (folder.exists() and not folder.is_dir()):
+            raise ValueError("it must be a local folder")
+        if any((folder.parent / marker).exists() for marker in ("zarr.json", ".zgroup")):
+            raise ValueError("it lies inside a Zarr group, whose metadata would change too. Give the whole store")
+        return str(folder)
+
+    @field_validator("api_key")
+    @classmethod
+    def _key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not re.fullmatch("[!-~]+", key.get_secret_value()):
+            raise ValueError("it must be ASCII with no spaces, to fit in a header")
+        return key
+
+    @field_validator("cors")
+    @classmethod
+    def _origins(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r"\*|https?://[^/\s]+/?", origin) for origin in origins):
+            raise ValueError("it must list origins such as https://app.example.com, or be *")
+        return tuple(origin.rstrip("/").lower() for origin in origins)
+
+    @field_validator("hosts")
+    @classmethod
+    def _names(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r"[\w.-]+", host) for host in hosts):
+            raise ValueError("it must list host names such as pca.example.com, with no scheme or port")
+        return tuple(map(str.lower, hosts))
+
+    @field_validator("root_path")
+    @classmethod
+    def _prefix(cls, prefix: str) -> str:
+        if not re.fullmatch(r"(/[\w.~-]+)*/?", prefix, re.ASCII):
+            raise ValueError("it must be a path such as /pca")
+        return prefix.rstrip("/")
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]  # its input is left out, since that may be the key
+        cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it must").rstrip(".")
+        raise OptionError(f"PCASTREAM_{str(first['loc'][0]).upper()} is not usable: {cause}.") from None

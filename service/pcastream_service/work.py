@@ -1,0 +1,163 @@
+"""The routes' long work, as calls to the library. It runs in a server thread if it is quick, and else in a job."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pcastream.errors import AccessError, OptionError, listed, quoted
+from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, Running, UpdateOptions, client_options
+from pcastream.projecting import Projection
+from pcastream.rows import Rows
+from pcastream.sinks.choosing import check_free
+from pcastream.sources.location import Upload
+from pcastream.sources.paths import Reach
+from pcastream.workspace.names import checked_name
+from pcastream.workspace.operations import NotQuickError, Operations
+from pcastream_service.limits import check_fitted_width
+from pcastream_service.submissions import Submission, check_known
+
+_QUICK_BYTES = 4 << 20
+_FITTED = ("source", "rows", "covariance", "model")
+
+# What each kind of work takes, beside `wait`.
+TAKES = {
+    "fit": (*_FITTED, "name", "mean", "n", "dry_run", *client_options(FitOptions)),
+    "update": ("source", "rows", "name", *client_options(UpdateOptions)),
+    "merge": ("models", "name"),
+    "bulk": ("source", "out", "overwrite", "model", *client_options(ProjectOptions)),
+}
+
+
+@dataclass(frozen=True)
+class Work:
+    """Everything that decides a result, so that any process can do the work."""
+
+    kind: str
+    submission: Submission
+    roots: tuple[str, ...]
+    output: str | None
+    running: dict[str, Any]
+    key: str | None = None  # makes an update count once
+    model: str | None = None  # the id that a bulk projection's `model` stood for when it was asked
+
+    def options(self) -> tuple[dict[str, Any], bool]:
+        """The options, and whether the client waits for the result."""
+        given = self.submission.options()
+        check_known(given, (*TAKES[self.kind], "wait"))
+        wait = given.pop("wait", None)
+        return given, wait is None or FLAG("wait", wait)
+
+    def perform(self, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+        """With `operations.quick`, it raises NotQuickError rather than take long."""
+        return _PERFORMERS[self.kind](self, dict(given), operations)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.roots)
+
+    def once(self, given: dict[str, Any]) -> tuple[str, str] | None:
+        """The hashes of the idempotency key and of what was asked."""
+        if self.key is None:
+            return None
+        options = {name: value for name, value in given.items() if name not in ("rows", "name")}
+        asked = hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode())
+        rows = given.get("rows")
+        asked.update(rows.as_bytes() if isinstance(rows, Rows) else rows.data if rows else b"")
+        return hashlib.sha256(self.key.encode()).hexdigest()[:32], asked.hexdigest()[:32]
+
+
+def _one_of(given: dict[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
+    found = {name: value for name in names if (value := given.pop(name, None)) is not None}
+    if len(found) != 1:
+        wanted = ", ".join(f"`{name}`" for name in names)
+        raise OptionError(f"Give {'one of ' * (len(names) > 1)}{wanted}. This has {listed(found) or 'none'}.")
+    ((name, value),) = found.items()
+    if name in ("source", "models"):
+        return name, [TEXT(name, item) for item in value] if value and isinstance(value, list) else TEXT(name, value)
+    if name == "rows" and not isinstance(value, Rows | Upload):
+        raise OptionError("`rows` go in the body, not in the query string.")
+    return name, value if isinstance(value, Rows | Upload) else TEXT(name, value)
+
+
+def _running(work: Work, data: Any) -> dict[str, Any]:
+    return work.running | ({"scheduler": None} if isinstance(data, Rows | Upload) else {})
+
+
+def _is_small(work: Work, data: Any) -> bool:
+    """Whether data came in the request, and cannot unpack to much more."""
+    packed = isinstance(data, Upload) and (data.name.lower().endswith(".gz") or bytes(data.data[:4]) == b"PAR1")
+    return isinstance(data, Rows | Upload) and len(work.submission.body) <= _QUICK_BYTES and not packed
+
+
+def _fit(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+    what, data = _one_of(given, _FITTED)
+    name, dry_run = given.pop("name", None), FLAG("dry_run", given.pop("dry_run", None) or False)
+    checked_name(name)
+    options = given | _running(work, data)
+    if isinstance(data, Rows):
+        check_fitted_width(data.schema.width)
+    if dry_run:
+        if what not in ("source", "rows"):
+            raise OptionError(f"`dry_run` plans the read of a source, and a fit of a `{what}` reads none.")
+        return operations.plan(data, options)
+    if what == "model":
+        return operations.refit(data, name, options).answer
+    if operations.quick and what != "source" and not _is_small(work, data):
+        raise NotQuickError
+    return (operations.from_covariance if what == "covariance" else operations.fit)(data, name, options).answer
+
+
+def _update(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+    once, name = work.once(given), checked_name(given.pop("name", None))
+    data = _one_of(given, ("rows", "source"))[1]
+    if operations.quick and not _is_small(work, data):
+        if once and (earlier := operations.replayed(name, once)):
+            return earlier.answer
+        UpdateOptions.parse(given)
+        operations.shelf.resolve(name)
+        raise NotQuickError
+    return operations.update(data, name, given | _running(work, data), once).answer
+
+
+def _merge(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+    models = _one_of(given, ("models",))[1]
+    models = models.split(",") if isinstance(models, str) else models
+    return operations.merge(models, given.get("name"), Running.parse(work.running)).answer
+
+
+def _bulk(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+    source, out = _one_of(given, ("source",))[1], _one_of(given, ("out",))[1]
+    overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(work.output, out)
+    given.pop("model", None)
+    options = ProjectOptions.parse(given | work.running)
+    check_free(path, overwrite=overwrite)
+    if operations.quick:
+        raise NotQuickError
+    projection = Projection(operations.shelf.get(work.model), source, options, work.reach, operations.progress)
+    projection.write(path, overwrite=overwrite)
+    return projection.written(out)
+
+
+def _output_path(output: str | None, out: str) -> Path:
+    if output is None:
+        raise AccessError("This server writes no files. Its operator can give it a folder, as PCASTREAM_OUTPUT.")
+    path = Path(os.path.realpath(Path(output, out)))
+    if "://" in out or Path(output) not in path.parents:
+        raise AccessError(f"{quoted(out)} lies outside the output folder. Give a path inside it, such as scores.zarr.")
+    if len(out) > 1024 or any(len(os.fsencode(part)) > 200 for part in Path(out).parts):
+        raise OptionError("`out` is too long. Give up to 1,024 characters, and up to 200 bytes in each part.")
+    if any(parent.is_file() for parent in path.parents):
+        raise OptionError(f"{quoted(out)} lies inside a file. Give a path inside a folder.")
+    return path
+
+
+_PERFORMERS: dict[str, Callable[[Work, dict[str, Any], Operations], dict[str, Any]]] = {
+    "fit": _fit,
+    "update": _update,
+    "merge": _merge,
+    "bulk": _bulk,
+}
