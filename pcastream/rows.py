@@ -1,6 +1,7 @@
 """Rows that are already in memory: an array, lists, or mappings from names to values."""
 
 import numbers
+import os
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
@@ -13,8 +14,14 @@ from pcastream.stats import Array
 from pcastream.variables import EMPTY, TEXT, Grid, Schema, quoted_label
 
 
+def is_shard_list(source: Any) -> bool:
+    if not isinstance(source, list | tuple) or not source:
+        return False
+    return all(isinstance(item, str | os.PathLike) or len(getattr(item, "shape", ())) > 1 for item in source)
+
+
 def is_held(rows: Any) -> bool:
-    return isinstance(rows, np.ndarray | list | tuple | dict | Rows)
+    return isinstance(rows, np.ndarray | list | tuple | dict | Rows) and not is_shard_list(rows)
 
 
 def check_dtype(dtype: "np.dtype[Any]", what: str) -> None:

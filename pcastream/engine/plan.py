@@ -27,6 +27,7 @@ class Needs:
     output: float = 0  # bytes of result for each row
     flops: float = 0  # for each row
     merge: float = 0  # seconds that it costs to start a task and merge its result
+    least_tile: int = 1  # a smaller one would cost much time and save little memory
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,14 @@ class Plan:
         return {"threads": self.threads, "memory": self.memory, "peak": self.peak}
 
 
-def _choices(most_threads: int, tile: int, divisible: bool) -> Iterator[tuple[int, int, int]]:
+def _choices(most_threads: int, needs: Needs, divisible: bool) -> Iterator[tuple[int, int, int]]:
     """Threads, tile and rereads, the quickest first."""
     for threads in range(most_threads, 0, -1):
         for smaller in (1, 4):
-            yield threads, max(1, tile // smaller), 1
-    yield from ((1, max(1, tile // smaller), 1) for smaller in (16, 64, 1024))
+            yield threads, max(needs.least_tile, needs.tile // smaller), 1
+    yield from ((1, max(needs.least_tile, needs.tile // smaller), 1) for smaller in (16, 64, 1024))
     for rereads in range(2, _MOST_REREADS + 1) if divisible else ():
-        yield 1, max(1, tile // 16), rereads
+        yield 1, max(needs.least_tile, needs.tile // 16), rereads
 
 
 def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running, beside: int = 0) -> Plan:
@@ -83,7 +84,7 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
     # On a cluster, `memory` is for each thread of a worker.
     most_threads = 1 if running.scheduler and all(shard.portable for shard in dataset.shards) else thread_limit(running)
     least = None
-    for threads, tile, rereads in _choices(most_threads, needs.tile, any(layout.divisible for layout in layouts)):
+    for threads, tile, rereads in _choices(most_threads, needs, any(layout.divisible for layout in layouts)):
         worth_a_call = max(tile, tile * int((4 << 20) / max(widest, 8 * len(request.columns)) / needs.tile))
         wanted = max(1, min(worth_a_call, int(tile * max((32 << 20) / needs.tile, 48 * len(request.columns)) / widest)))
         shared = pieces < threads and not lazy

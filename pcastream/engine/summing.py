@@ -181,6 +181,7 @@ class Summation:
             afterwards=decomposition_bytes(q, missing) + 3 * sample,
             flops=q * q * (0.2 if sparse else 1),
             merge=1.5e-8 * q * q,
+            least_tile=256,
         )
         request = self._request(np.array([], np.int64))
         if self.find_land:  # the land is moved aside, which copies the rows

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, pairwise, product
@@ -158,7 +158,12 @@ class ArrayShard(Shard):
         return Layout(band, assembled, tensor.overhead, lone, not whole_rows and not self.lazy, advice=advice)
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
-        for block, _ in self._blocks(start, rows, self._cell_shape, lambda _: (request, None)):
+        # A block ends where an append would begin to rewrite, so that the sums up to there can be kept.
+        band, settled = self.tensor.chunks[self.axis], max(start, self.settled_rows)
+        row_spans = chain(spans(start, settled, rows, band), spans(settled, self.rows, rows, band))
+        for block, _ in (
+            self._blocks(row_spans, self._cell_shape, lambda _: (request, None)) if start < self.rows else ()
+        ):
             yield block
 
     def tiles(self, columns: Array, rows: int, cells: tuple[int, ...]) -> Iterator[tuple[Block, Array]]:
@@ -173,21 +178,17 @@ class ArrayShard(Shard):
                 known[corner] = Request(np.flatnonzero(slots >= 0)), slots[slots >= 0]
             return known[corner]
 
-        return ((block, slots) for block, slots in self._blocks(0, rows, cells, choose) if len(slots))
+        blocks = self._blocks(spans(0, self.rows, rows), cells, choose) if self.rows else ()
+        return ((block, slots) for block, slots in blocks if len(slots))
 
     def _blocks(
-        self, start: int, rows: int, cells: tuple[int, ...], choose: Callable[[Box], tuple[Request, Any]]
+        self, row_spans: Iterable[tuple[int, int]], cells: tuple[int, ...], choose: Callable[[Box], tuple[Request, Any]]
     ) -> Iterator[tuple[Block, Any]]:
-        if start >= self.rows:
-            return
         edges = [[*range(0, size, step), size] for size, step in zip(self._cell_shape, cells, strict=True)]
-        # A block ends where an append would begin to rewrite, so that the sums up to there can be kept.
-        band, settled = self.tensor.chunks[self.axis], max(start, self.settled_rows)
-        row_spans: Any = chain(spans(start, settled, rows, band), spans(settled, self.rows, rows, band))
         graph = name = None
         if isinstance(self.tensor, Lazy):
             row_spans = list(row_spans)
-            row_edges = [start, *(high for _, high in row_spans)]
+            row_edges = [row_spans[0][0], *(high for _, high in row_spans)]
             graph, name = self.tensor.graph([*edges[: self.axis], row_edges, *edges[self.axis :]])
         parts = list(product(*(enumerate(pairwise(axis)) for axis in edges)))
         for i, (low, high) in enumerate(row_spans):

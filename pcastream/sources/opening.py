@@ -11,7 +11,7 @@ import numpy as np
 
 from pcastream.errors import DataError, OptionError, SourceError, listed, quoted
 from pcastream.options import Reading
-from pcastream.rows import Rows, is_held
+from pcastream.rows import Rows, is_held, is_shard_list
 from pcastream.solution import unpack_grid
 from pcastream.sources import anndata, fields, npy
 from pcastream.sources.arrays import ArrayShard, Labels
@@ -46,15 +46,9 @@ def _is_a(value: Any, module: str, *names: str) -> bool:
     return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 
-def _is_shard_list(source: Any) -> bool:
-    if not isinstance(source, list | tuple) or not source:
-        return False
-    return all(isinstance(item, str | os.PathLike) or len(getattr(item, "shape", ())) > 1 for item in source)
-
-
 def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
     finder, shards = Finder(reach), []
-    items = list(source) if _is_shard_list(source) else [source]
+    items = list(source) if is_shard_list(source) else [source]
     for item in items:
         if isinstance(item, str | os.PathLike):
             shards += [_stored_shard(location, options) for location in finder.find(os.fspath(item))]
@@ -75,7 +69,7 @@ def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
 
 def open_for(variables: Variables, source: Any, options: Reading, reach: Reach) -> Dataset:
     """Open new rows for a model, which knows the shape of one row and the axes of a field."""
-    if is_held(source) and not _is_shard_list(source) and options.dim is None:
+    if is_held(source) and options.dim is None:
         column = len(variables.positions) == 1 and isinstance(source, np.ndarray) and source.ndim == 1
         source = source if isinstance(source, Rows) or column else Rows(source, variables.grid)
     if variables.grid and options.dim is None:

@@ -12,6 +12,7 @@ from pcastream.stats.values import dense, find_gaps, is_sparse, rough_mean, subt
 # 1,024 products of at most 128 × 128 sum to at most 2²⁴, so float32 makes no error at all.
 _BYTE_TILE = 1024
 _DENSE_ABOVE = 0.07
+_FAINT = 1e-305
 # NumPy mirrors syrk's triangle column by column, which thrashes the cache when rows are a power of two apart.
 _PADDING = 16
 
@@ -87,6 +88,9 @@ class Kernel:
         np.matmul(u.T, u, out=second)
         if not np.isfinite(second.diagonal()).all():
             return None
+        if dtype is np.float64 and len(silent := np.flatnonzero(second.diagonal() == 0)):
+            # Squares that underflowed must not pass for a constant column.
+            second[silent, silent] = _FAINT * u[:, silent].any(0)
         return Sums(rows, *_totals(rows, weights), shift.astype(np.float64), first.astype(np.float64), second)
 
     def _byte_sums(self, x: Array) -> Sums:

@@ -30,7 +30,7 @@ _EXAMPLES = {
     "fit": {"rows": [[2, 0, 1], [-2, 0, 0], [0, 1, 0], [0, -1, -1]], "k": 2},
     "update": {"rows": [[1, 1, 0]]},
     "merge": {"models": ["default", "default"], "name": "twice"},
-    "bulk": {"source": "digits.zarr", "model": "digits", "out": "scores.parquet", "overwrite": True},
+    "bulk": {"source": "rows.zarr", "out": "scores.parquet", "overwrite": True},
     "project": {"rows": [[1, 2, 3]]},
     "reconstruct": {"scores": [[1, 0.5]]},
     "promote": {"model": "default"},

@@ -1,0 +1,32 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "Agg"
+for name in [name for name in os.environ if name.startswith(("PCASTREAM_", "AWS_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test touches the user's workspace."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PCASTREAM_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

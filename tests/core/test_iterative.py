@@ -1,0 +1,124 @@
+"""The leading components of wide data."""
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from helpers import assert_close, cli, refused, store
+from scipy import sparse
+
+import pcastream
+
+
+def wide(n=60, p=900, offset=5.0):
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((n, 20)) * np.arange(1, 21) ** -0.5 @ rng.standard_normal((20, p))
+    return signal + 0.3 * rng.standard_normal((n, p)) + offset
+
+
+def assert_same(found, exact, x):
+    np.testing.assert_allclose(found.eigenvalues, exact.eigenvalues[: found.k], rtol=1e-9)
+    assert found.n == exact.n
+    assert found.scree().total_variance == pytest.approx(exact.scree().total_variance, rel=1e-11)
+    assert_close(found.components, exact.components, 1e-5)
+    assert_close(found.project(x), exact.project(x), 1e-5)
+
+
+@pytest.mark.parametrize("chunks", [(1, 900), (60, 100), (7, 130)])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path):
+    u = (x := wide(offset=offset)) - x.mean(0)
+    expected = np.linalg.svd(u - u.mean(0), compute_uv=False)[:5] ** 2 / 59
+    for source in (store(tmp_path / "x.zarr", x, chunks), da.from_array(x, chunks)):
+        np.testing.assert_allclose(pcastream.fit(source, method="iterative", k=5).eigenvalues, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("chunks", [(5, 900), (60, 100)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": True},
+        {"center": False},
+        {"weights": np.linspace(0, 2, 60)},
+        {"half_life": 20},
+        {"column_weights": np.linspace(0, 2, 900)},
+        {"missing": "mean", "scale": True},
+        {"missing": "drop"},
+        {"exclude": "10:500"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_options_agree_with_the_covariance(options, chunks, tmp_path):
+    x = wide()
+    if "missing" in options:
+        x[3, 5] = x[40, 800:] = np.nan
+    path = store(tmp_path / "x.zarr", x, chunks)
+    assert_same(pcastream.fit(path, method="iterative", k=4, **options), pcastream.fit(x, k=4, **options), x)
+
+
+def test_sparse_input(rng):
+    x = sparse.random_array((300, 700), density=0.05, rng=rng, format="csr") * np.linspace(1, 3, 700) ** 4
+    assert_same(pcastream.fit(x.tocsr(), method="iterative", k=3), pcastream.fit(x.toarray(), k=3), x.toarray())
+
+
+def test_a_field_with_land():
+    values = wide().reshape(60, 30, 30)
+    values[:, :5, 10:] = np.nan
+    field = xr.DataArray(values, {"lat": np.linspace(-60, 60, 30)}, ("time", "lat", "lon")).chunk(lat=10, lon=10)
+    found, exact = (pcastream.fit(field, method=m, k=3, column_weights="coslat") for m in ("iterative", "covariance"))
+    assert_close(found.maps, exact.maps, 1e-5)
+    assert found.plot_loadings().child_axes
+
+
+def test_ties_and_a_rank_below_k(rng):
+    scores = np.linalg.qr(np.column_stack([np.ones(50), rng.standard_normal((50, 3))]))[0][:, 1:] * 7
+    x = scores @ np.linalg.qr(rng.standard_normal((500, 3)))[0].T
+    for source in (x, da.from_array(x, (50, 100))):
+        model = pcastream.fit(source, method="iterative", k=6)
+        assert_close(model.eigenvalues, [1, 1, 1, 0, 0, 0])
+        assert_close(model.components @ model.components.T, np.eye(6))
+        assert_close(model.reconstruct(model.project(x)), x)
+
+
+def test_it_is_chosen_by_shape_seeded_and_cached(here):
+    store("x.zarr", wide(30, 9000))
+    with refused("Give their count as `k`"):
+        pcastream.fit("x.zarr")
+    answer = cli("fit", "x.zarr", "--k", 4)
+    assert answer["model"] == pcastream.fit("x.zarr", k=4).id
+    assert cli("models", "show")["residual"] <= 1e-7
+    assert "8,996 are absent" in cli("scree")["warnings"][0]
+    sample = cli("sample")
+    assert_close(sample["scores"], pcastream.Workspace().model().project("x.zarr")[sample["rows"]], 1e-5)
+    assert cli("fit", "x.zarr", "--k", 2)["cached"]
+    assert not cli("fit", "x.zarr", "--k", 5)["cached"]
+
+
+def test_a_fit_that_does_not_converge_says_so(monkeypatch, rng):
+    monkeypatch.setattr("pcastream.stats.krylov.MOST_PRODUCTS", 2)
+    with pytest.warns(UserWarning, match="did not converge"):
+        pcastream.fit(rng.standard_normal((400, 500)), method="iterative", k=3)
+
+
+def test_what_needs_the_full_sums_is_refused(tmp_path):
+    pcastream.fit(x := wide(), method="iterative", k=4).save(tmp_path / "m.npz")
+    model = pcastream.load(tmp_path / "m.npz")
+    assert model.refit(k=2).k == 2
+    for call in (
+        lambda: model.update(x),
+        lambda: pcastream.merge([model, model]),
+        lambda: model.refit(scale=True),
+        lambda: model.refit(k="kaiser"),
+        lambda: model.sum_xx,
+    ):
+        with refused("full sums"):
+            call()
+    with pytest.warns(UserWarning, match="Q has no limit"):
+        assert model.diagnose(x).q_limit is None
+
+
+def test_a_gap_is_refused_by_its_place(tmp_path):
+    x = wide()
+    x[41, 777] = np.nan
+    with refused("row 41 .*column 777"):
+        pcastream.fit(store(tmp_path / "x.zarr", x, (60, 100)), method="iterative", k=2)

@@ -1,0 +1,65 @@
+"""A real `pcastream serve`, and a client of it."""
+
+import json
+import os
+import socket
+from contextlib import contextmanager
+
+import httpx
+from helpers import PCASTREAM, free_port, process, until
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server(httpx.Client):
+    def __init__(self, folder, port, started):
+        # A new connection for each request reaches every worker.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, limits=limits, trust_env=False)
+        self.port, self.process, self.log = port, started, folder / "log"
+        self.data, self.output, self.home = folder / "data", folder / "output", folder / "home"
+
+    def answer(self, path, status=200, **body):
+        response = self.post(path, json=body)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def logged(self, message):
+        lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1] if line.startswith("{")]
+        return [line for line in lines if line["message"].startswith(message)]
+
+    def job(self, job):
+        return self.get(f"/jobs/{job['job']}").json()
+
+    def ended(self, job):
+        return until(lambda: (found := self.job(job))["state"] not in ("queued", "running") and found)
+
+
+@contextmanager
+def serving(folder, workers=1, **settings):
+    (folder / "data").mkdir(exist_ok=True)
+    settings = {"DATA": folder / "data", "OUTPUT": folder / "output", "HOME": folder / "home"} | settings
+    env = os.environ | {f"PCASTREAM_{name}": str(value) for name, value in settings.items()}
+    command = [*PCASTREAM, "serve", "--port", port := free_port(), "--workers", workers]
+    with (
+        (folder / "log").open("w") as log,
+        process(command, env=env, stderr=log) as started,
+        Server(folder, port, started) as server,
+    ):
+        until(lambda: started.poll() is not None or len(server.logged("Application startup complete")) == workers)
+        assert started.poll() is None, server.log.read_text()
+        until(lambda: is_listening(port))
+        yield server
+
+
+def refusal(response, status, cause):
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert problem["status"] == status
+    assert cause in problem["detail"]
+    assert len(response.content) < 1500
+    return problem

@@ -1,0 +1,106 @@
+"""Climate fields, in xarray and in Zarr."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from eofs.examples import example_data_path
+from eofs.xarray import Eof
+from helpers import assert_close, assert_fits, cli, correlated, refused
+
+import pcastream
+
+
+@pytest.fixture
+def field():
+    values = correlated(48, 20, offset=290).reshape(48, 4, 5)
+    values[:, 1, 2:] = np.nan
+    coords = {"time": xr.date_range("2000", periods=48, freq="MS"), "lat": [-60, -20, 20, 60.0], "lon": np.arange(5.0)}
+    return xr.DataArray(values, coords, name="sst")
+
+
+def sea(field):
+    return field.stack(cell=("lat", "lon")).dropna("cell", how="all").to_numpy()
+
+
+def test_it_agrees_with_eofs_on_sea_surface_temperatures(here):
+    sst = xr.open_dataset(example_data_path("sst_ndjfm_anom.nc"))["sst"]
+    peer = Eof(sst, weights=np.sqrt(np.cos(np.deg2rad(sst.latitude.to_numpy().astype(float))))[:, None])
+    sst.to_zarr("ocean.zarr")
+    for source in (sst, "ocean.zarr/sst"):
+        model = pcastream.fit(source, k=3, column_weights="coslat")
+        assert_close(model.eigenvalues[:20], peer.eigenvalues()[:20])
+        assert_close(model.scree().pve[:20], peer.varianceFraction()[:20])
+        assert_close(np.abs(model.maps), np.abs(peer.eofs(neofs=3)))
+        assert_close(np.abs(model.project(source)), np.abs(peer.pcs(npcs=3)))
+        assert np.array_equal(model.maps.latitude, sst.latitude)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "packing",
+    [
+        {"dtype": "i2", "scale_factor": 0.001, "add_offset": 290.0, "_FillValue": -32768},
+        {"dtype": "f4", "_FillValue": 1e20},
+        {"dtype": "f8", "missing_value": -999.0, "_FillValue": -999.0},
+    ],
+)
+def test_packing_and_fill_values_are_decoded(field, packing, version, here):
+    field.to_zarr("ocean.zarr", zarr_format=version, encoding={"sst": packing | {"chunks": (10, 3, 3)}})
+    expected = sea(xr.open_zarr("ocean.zarr").sst)
+    for source in ("ocean.zarr/sst", xr.open_zarr("ocean.zarr", mask_and_scale=False).sst):
+        with pytest.warns(UserWarning, match="such as land: 3"):
+            assert_fits(pcastream.fit(source), expected)
+
+
+def test_time_that_is_not_first_needs_dim(field, here):
+    (turned := field.transpose("lat", "time", "lon")).to_zarr("ocean.zarr")
+    for source in (turned, turned.chunk(time=7), "ocean.zarr/sst"):
+        with refused("`dim` 'time'"):
+            pcastream.fit(source)
+        assert_fits(model := pcastream.fit(source, dim="time"), sea(field))
+    assert_close(model.project(field.transpose("lon", "lat", "time")), model.project(field))
+    with refused("'lat' differs"):
+        model.project(field.isel(lat=slice(None, None, -1)))
+
+
+def test_land_goes_before_missing_applies(field):
+    field[0, 0, 0] = field[:30, 3, 3] = np.nan
+    for source in (field, field.chunk(time=5)):
+        with refused("row 0"):
+            pcastream.fit(source)
+        assert_fits(pcastream.fit(source, missing="drop"), sea(field)[30:])
+
+
+def test_a_cell_that_starts_late_is_not_land(here):
+    x = correlated(90_000, 4)
+    x[:70_000, 1] = np.nan
+    xr.DataArray(x.reshape(-1, 2, 2), dims=("time", "y", "x"), name="v").chunk(time=5000).to_zarr("f.zarr")
+    assert_fits(pcastream.fit("f.zarr/v", missing="drop"), x[70_000:])
+
+
+def test_a_lazy_field_projects_lazily_with_its_times(field):
+    model = pcastream.fit(field, k=2)
+    scores = model.project(field.chunk(time=10))
+    assert scores.chunks is not None
+    assert scores.time.equals(field.time)
+    assert_close(scores, model.project(sea(field)))
+
+
+def test_scores_and_maps_open_in_xarray(field, here):
+    field.to_zarr("ocean.zarr")
+    answer, model = cli("fit", "ocean.zarr/sst", "--k", 2), pcastream.Workspace().model()
+    cli("project", "ocean.zarr/sst", "--out", "scores.zarr")
+    cli("models", "export", "maps.zarr")
+    scores = xr.open_zarr("scores.zarr")
+    assert np.array_equal(scores.time, field.time)
+    assert scores.attrs["pcastream_model"] == answer["model"]
+    assert_close(scores.scores, model.project(field))
+    assert xr.open_zarr("maps.zarr").maps.equals(model.maps)
+    assert np.isnan(model.maps[:, 1, 2:]).all()
+
+
+def test_a_changed_latitude_is_noticed(field, here):
+    field.to_zarr("ocean.zarr")
+    first = cli("fit", "ocean.zarr/sst", "--column-weights", "coslat")
+    xr.Dataset(coords={"lat": [-10, 0, 10, 20.0]}).to_zarr("ocean.zarr", mode="a")
+    assert cli("fit", "ocean.zarr/sst", "--column-weights", "coslat")["model"] != first["model"]
