@@ -135,7 +135,7 @@ class Model:
 
     def reconstruct(self, scores: Any, whiten: bool = False) -> Array:
         """(m, p) rows in the original units, from scores on the leading components."""
-        given = Rows(scores if is_held(scores) else np.asarray(scores))
+        given = scores if isinstance(scores, Rows) else Rows(scores if is_held(scores) else np.asarray(scores))
         if given.named or not 1 <= given.schema.width <= self.k:
             raise DataError(f"Each row of scores must be a list of 1 to {self.k} numbers, as the model has k={self.k}.")
         values = given.matrix().astype(np.float64)

@@ -85,7 +85,7 @@ class Rows:
         if isinstance(rows, np.ndarray) and rows.dtype.kind != "O":
             check_dtype(rows.dtype, "The array")
             return unmasked(rows)
-        first = rows[0] if _is_list(rows) and len(rows) else ()
+        first = rows[0] if _is_list(rows) and len(rows) else None
         if _is_list(first) and any(isinstance(cell, str) for row in rows if type(row) is list for cell in row):
             return None  # NumPy would pad every cell to the longest text
         try:

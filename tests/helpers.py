@@ -94,7 +94,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -91,7 +91,7 @@ class _Cluster:
                 if self._client.status != "running":
                     raise ConnectionError
                 try:
-                    self._distributed.wait(started, timeout=_POLL)
+                    started.exception(timeout=_POLL)
                 except TimeoutError:
                     if (polls := polls + 1) % 20 == 0:
                         idle = 0 if self._client.nthreads() else idle + 20 * _POLL

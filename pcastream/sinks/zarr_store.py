@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,12 @@ from pcastream.stats import Array
 
 _SCORE_CHUNK_BYTES = 4 << 20
 _EVERY_CHUNK: Any = {"write_empty_chunks": True}  # so that an absent chunk always means a lost one
+
+
+def _to_the_end(write: Callable[[], Any]) -> Any:
+    """zarr writes in a thread of its own, which after Ctrl-C would go on while its folder is being removed."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(write).result()
 
 
 class _Extender:
@@ -61,12 +69,13 @@ class _Extender:
 
     def _flush(self) -> None:
         if self._pending:
-            self._writable[self.rows : self.rows + self._pending] = self._buffer[: self._pending]
+            rows = slice(self.rows, self.rows + self._pending)
+            _to_the_end(partial(self._writable.__setitem__, rows, self._buffer[: self._pending]))
         self.rows, self._pending = self.rows + self._pending, 0
 
     def finish(self) -> int:
         self._flush()
-        self._array.resize((self.rows, *self._array.shape[1:]))
+        _to_the_end(partial(self._array.resize, (self.rows, *self._array.shape[1:])))
         return int(self.rows)
 
 
@@ -80,17 +89,8 @@ def _create(
     fill = np.nan if dtype is not str and np.dtype(dtype).kind == "f" else None
     if version == 2 and (dims := more.pop("dimension_names", None)):
         more["attributes"] = more.get("attributes", {}) | {"_ARRAY_DIMENSIONS": list(dims)}
-    array = zarr.create_array(
-        path,
-        shape=(0, *cell),
-        chunks=(rows, *cell),
-        dtype=dtype,
-        compressors=codecs,
-        fill_value=fill,
-        zarr_format=version,
-        **more,
-    )
-    return _Extender(array)
+    more |= {"dtype": dtype, "compressors": codecs, "fill_value": fill, "zarr_format": version}
+    return _Extender(_to_the_end(partial(zarr.create_array, path, shape=(0, *cell), chunks=(rows, *cell), **more)))
 
 
 def write_rows(

@@ -88,7 +88,7 @@ class SumsCache:
         keyed["weights"] = options.weights if isinstance(options.weights, str | int) else options.weights is not None
         self._key = digest(ALGORITHM, {name: _key_of(value) for name, value in keyed.items()})
         folder, family = shelf.home.cache, digest(self._key, self._dataset.family)
-        self._whole = digest(self._key, self._dataset.identities)
+        self._whole = digest(self._key, self._dataset.identities, _key_of(options.weights))
         self._prefix, self._latest = folder / f"prefix-{family}.npz", folder / f"latest-{family}.npz"
         self._saved_at = time.monotonic()
         self.labels_were_read = False

@@ -116,7 +116,7 @@ class Shelf:
         """It is named by its contents, so the many models that share one keep it once."""
         meta, arrays = {"projected": sample.projected}, {"positions": sample.positions, "rows": sample.rows}
         entry = f"sample-{content_hash(meta, arrays)[:32]}.npz"
-        if not touch(self.home.cache / entry):
+        if self.sample(entry) is None:
             archive.write(self.home.cache / entry, meta, arrays, durable=False)
         return entry
 
