@@ -6,6 +6,7 @@ import socket
 from contextlib import contextmanager
 
 import httpx
+
 from helpers import PCASTREAM, free_port, process, until
 
 

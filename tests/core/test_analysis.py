@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import prince
 import pytest
-from helpers import assert_close, correlated, refused
 from scipy import stats
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
@@ -13,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from statsmodels.datasets import longley
 
 import pcastream
+from helpers import assert_close, correlated, refused
 
 
 @pytest.mark.parametrize("rank", [1, 3, 6])

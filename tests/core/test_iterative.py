@@ -4,10 +4,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import assert_close, cli, refused, store
 from scipy import sparse
 
 import pcastream
+from helpers import assert_close, cli, refused, store
 
 
 def wide(n=60, p=900, offset=5.0):

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import cli, correlated, long_store, refused, store
 from scipy import sparse
 
 import pcastream
+from helpers import cli, correlated, long_store, refused, store
 
 MEASURE = """
 import json, re, sys, warnings, pcastream

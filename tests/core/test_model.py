@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import B, assert_close, assert_fits, correlated, refused, store
 from sklearn.datasets import load_iris
 
 import pcastream
+from helpers import B, assert_close, assert_fits, correlated, refused, store
 
 X = correlated(200, 5)
 

@@ -4,9 +4,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import B, assert_close, refused, store
 
 import pcastream
+from helpers import B, assert_close, refused, store
 
 CONSTANT = [[2, 7], [-2, 7], [0, 7], [0, 7]]
 

@@ -8,10 +8,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, cli, correlated, refused, run, store
 from scipy import stats
 
 import pcastream
+from helpers import assert_close, cli, correlated, refused, run, store
 
 HOSTILE = ["<script>alert(1)</script>", "a&b", r"$\notacommand$", "_under"]
 

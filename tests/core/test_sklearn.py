@@ -1,7 +1,6 @@
 import dask.array as da
 import numpy as np
 import pytest
-from helpers import assert_close, correlated
 from sklearn import decomposition
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
@@ -9,6 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+from helpers import assert_close, correlated
 from pcastream.sklearn import PCA
 
 X = correlated(200, 6)

@@ -3,11 +3,11 @@
 import dask.array as da
 import numpy as np
 import pytest
-from helpers import assert_close, assert_fits, correlated, covariance
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pcastream
+from helpers import assert_close, assert_fits, correlated, covariance
 
 seeds = st.integers(0, 2**31)
 tables = st.builds(correlated, st.integers(12, 200), st.integers(2, 9), seeds, st.sampled_from([0, 3, -1e4]))

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import PCASTREAM, assert_close, assert_fits, cli, cli_refusal, correlated, long_store, process, run, store
 
 import pcastream
+from helpers import PCASTREAM, assert_close, assert_fits, cli, cli_refusal, correlated, long_store, process, run, store
 
 X = correlated(100, 4)
 pytestmark = pytest.mark.usefixtures("here")

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import zarr
-from helpers import PCASTREAM, assert_close, cli, correlated, long_store, process, refused, store, until
 
 import pcastream
+from helpers import PCASTREAM, assert_close, cli, correlated, long_store, process, refused, store, until
 
 X = correlated(40_000, 5)
 pytestmark = pytest.mark.usefixtures("here")

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
+
+import pcastream
 from helpers import (
     PCASTREAM,
     assert_close,
@@ -22,8 +24,6 @@ from helpers import (
     store,
     until,
 )
-
-import pcastream
 from pcastream.sources.zarr_array import ZarrArray
 
 X = correlated(1050, 4)

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import zarr
 from distributed import Client
+
+import pcastream
 from helpers import (
     assert_close,
     assert_fits,
@@ -21,10 +23,8 @@ from helpers import (
     store,
     until,
 )
-from serving import serving
-
-import pcastream
 from pcastream.sources.zarr_array import ZarrArray
+from serving import serving
 
 X = correlated(30_000, 6)
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, assert_fits, cli, cli_refusal, correlated, refused, store
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pcastream
+from helpers import assert_close, assert_fits, cli, cli_refusal, correlated, refused, store
 
 X = correlated(60, 4)
 FRAME = pd.DataFrame(X, columns=list("abcd"))

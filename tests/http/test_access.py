@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from helpers import PCASTREAM, B, free_port, store
 from serving import refusal, serving
 

@@ -7,13 +7,13 @@ import socket
 import numpy as np
 import pytest
 import zarr
-from helpers import assert_close, until
 from hypothesis import given
 from hypothesis import strategies as st
-from serving import refusal
 
 import pcastream
+from helpers import assert_close, until
 from pcastream_service import json_bodies
+from serving import refusal
 
 JSON = {"Content-Type": "application/json"}
 ROW = "[1, 2, 3, 4]"

@@ -9,11 +9,11 @@ import httpx
 import numpy as np
 import psutil
 import pytest
-from helpers import assert_close, assert_fits, correlated, long_store, repeated_eigenvalues, store, until
 from prometheus_client.parser import text_string_to_metric_families
-from serving import refusal, serving
 
 import pcastream
+from helpers import assert_close, assert_fits, correlated, long_store, repeated_eigenvalues, store, until
+from serving import refusal, serving
 
 X = correlated(120, 3)
 

@@ -7,11 +7,11 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, long_store
 from playwright.sync_api import expect, sync_playwright
-from serving import serving
 
 import pcastream
+from helpers import assert_close, long_store
+from serving import serving
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not on PATH")

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import B, assert_close, assert_fits, cli, correlated
-from serving import refusal
 
 import pcastream
+from helpers import B, assert_close, assert_fits, cli, correlated
+from serving import refusal
 
 CSV, NPY = "text/csv", "application/x-npy"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_fits, cli, correlated, refused
 
 import pcastream
+from helpers import assert_fits, cli, correlated, refused
 
 X = np.round(correlated(40, 3) * 1000, 2)
 pytestmark = pytest.mark.usefixtures("here")

@@ -5,9 +5,9 @@ import pytest
 import xarray as xr
 from eofs.examples import example_data_path
 from eofs.xarray import Eof
-from helpers import assert_close, assert_fits, cli, correlated, refused
 
 import pcastream
+from helpers import assert_close, assert_fits, cli, correlated, refused
 
 
 @pytest.fixture

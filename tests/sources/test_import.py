@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
-from helpers import PCASTREAM, assert_fits, cli, cli_refusal, correlated, long_store, process, refused, store, until
 
 import pcastream
+from helpers import PCASTREAM, assert_fits, cli, cli_refusal, correlated, long_store, process, refused, store, until
 
 X = correlated(100, 3)
 FRAME = pd.DataFrame(X, columns=list("abc"))

@@ -8,10 +8,10 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_fits, cli, correlated, free_port, process, refused, store, until
-from serving import is_listening, refusal, serving
 
 import pcastream
+from helpers import assert_fits, cli, correlated, free_port, process, refused, store, until
+from serving import is_listening, refusal, serving
 
 X = correlated(200, 4)
 SECRET = "a-secret-that-must-not-leak"

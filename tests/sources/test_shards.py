@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_close, assert_fits, correlated, refused, store
 
 import pcastream
+from helpers import assert_close, assert_fits, correlated, refused, store
 
 X = correlated(90, 4)
 FRAME = pd.DataFrame(X, columns=list("abcd"))

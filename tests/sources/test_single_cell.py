@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import assert_close, assert_fits, cli, refused
 from scipy import sparse
 
 import pcastream
+from helpers import assert_close, assert_fits, cli, refused
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from helpers import assert_fits, correlated, refused, store
 from zarr import codecs
 
 import pcastream
+from helpers import assert_fits, correlated, refused, store
 
 X = correlated(100, 6) * 20
 

@@ -1,0 +1,41 @@
+"""python -m benchmarks DATA_FOLDER [SUITE...] prints each suite's tables as Markdown."""
+
+import argparse
+import os
+import platform
+import re
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import fits, growing, http_load, soak, wide
+from benchmarks.timing import Bench
+
+SUITES = {
+    "peers": fits.peers,
+    "layouts": fits.layouts,
+    "formats": fits.formats,
+    "scaling": fits.scaling,
+    "growing": growing.suite,
+    "wide": wide.suite,
+    "http": http_load.suite,
+    "soak": soak.suite,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", type=Path, help="where the data is made and kept, about 20 GB")
+parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--minutes", type=float, default=10, help="the length of the soak")
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - SUITES.keys():
+    parser.error(f"no suite is named {', '.join(unknown)}")
+warnings.simplefilter("ignore")
+arguments.folder.mkdir(parents=True, exist_ok=True)
+processor = re.search("model name\t: (.*)", Path("/proc/cpuinfo").read_text())
+print(
+    f"{os.cpu_count()} cores of {processor[1] if processor else platform.machine()}, Python {platform.python_version()},"
+)
+print(", ".join(f"{name} {version(name)}" for name in ("numpy", "zarr", "dask", "uvicorn")))
+for name in arguments.suites or SUITES:
+    SUITES[name](Bench(arguments.folder.absolute(), arguments.rounds, arguments.minutes))
