@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+import orjson
 
 from pcastream.scoring import Scored
 from pcastream.solution import Solution
@@ -15,8 +16,6 @@ Report = dict[str, Any]
 
 def to_json(report: Any) -> bytes:
     """Floats are written with the fewest digits that read back exactly, and NaN as null."""
-    import orjson
-
     return orjson.dumps(report, _plain, orjson.OPT_SERIALIZE_NUMPY)
 
 

@@ -73,8 +73,9 @@ def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables
     """Match rows in memory to the model's variables, and call `function` on them."""
     if rows.named and variables.names is None:
         raise DataError("The rows have names, and the model's columns have none. Give each row as a list.")
-    positions = variables.locate(rows.schema)
+    as_they_are = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
+    positions: Any = range(variables.p) if as_they_are else variables.locate(rows.schema)
     try:
-        return function(rows.numbers(positions))
+        return function(rows.array if as_they_are else rows.numbers(positions))
     except BadValueError as bad:
         refuse_value(bad.value, f"row {bad.row}", rows.schema.label(positions[bad.column]))

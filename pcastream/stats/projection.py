@@ -1,5 +1,6 @@
 """Rows to scores and back."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,7 +44,7 @@ class Projector:
             tile = dense(x[start : start + step])
             u = subtract(tile, self.shift, buffer[: len(tile)])
             # One dot product finds NaN and infinity far sooner than a sweep does.
-            if not np.isfinite(np.vdot(u, u)):
+            if not math.isfinite(np.vdot(u, u)):
                 self._mend_gaps(tile, u, start)
             yield slice(start, start + len(u)), u
 

@@ -43,7 +43,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (path := scope["path"].removeprefix(scope["root_path"])) != "/healthz":
-            headers = dict(scope["headers"])
+            headers = scope["header_values"]
             if refusal := self._without_a_key(headers) if self._key is None else self._with(self._key, headers, path):
                 await problem_response(refusal)(scope, receive, send)
                 return

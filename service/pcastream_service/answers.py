@@ -40,7 +40,7 @@ def negotiated(accept: str) -> str:
 def _in_batches(value: Any) -> Any:
     """Large arrays written a part at a time, so that other threads get their turns."""
     if isinstance(value, dict):
-        return {name: _in_batches(item) for name, item in value.items()}
+        return {name: item if type(item) is str else _in_batches(item) for name, item in value.items()}
     if not isinstance(value, np.ndarray) or value.size <= _BATCH_CELLS:
         return value
     step = max(1, _BATCH_CELLS * len(value) // value.size)

@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -37,9 +37,7 @@ from pcastream_service.settings import Settings, read_settings
 
 
 async def _refusal(_: Request, error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
-        error = HttpError(400, "incomplete_body", "The connection closed before the body ended. Send it again.")
-    elif isinstance(error, HTTPException):
+    if isinstance(error, HTTPException):
         code = "method_not_allowed" if error.status_code == 405 else "not_found"
         detail = "No route takes this method and path. GET /docs lists the routes."
         error = HttpError(error.status_code, code, detail, dict(error.headers or {}))
@@ -59,8 +57,8 @@ class _Shortcut:
         scope["route"], request = self._route, Request(scope, receive)
         try:
             response = await projecting.project(request)
-        except (Error, ClientDisconnect) as error:
-            response = await _refusal(request, error)
+        except Error as error:
+            response = problem_response(error)
         await response(scope, receive, send)
 
 
@@ -91,7 +89,7 @@ def create_app(settings: Settings, home: Home) -> ASGIApp:
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None},
         lifespan=partial(_lifespan, context),
-        exception_handlers=dict.fromkeys((Error, HTTPException, ClientDisconnect, Exception), _refusal),
+        exception_handlers=dict.fromkeys((Error, HTTPException, Exception), _refusal),
     )
     for routes in (fitting, analysis, projecting, models, jobs, operating):
         api.include_router(routes.router)

@@ -2,8 +2,9 @@
 
 import json
 import re
+import struct
 from decimal import Decimal
-from itertools import chain
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -11,7 +12,6 @@ import numpy as np
 
 from pcastream.errors import DataError, LimitError, OptionError, quoted
 from pcastream.rows import Rows
-from pcastream.stats import Array
 from pcastream_service.limits import DEEPEST, MOST_ROWS, check_size
 from pcastream_service.problems import HttpError
 
@@ -63,29 +63,31 @@ def _with_plain_matrix(body: bytes) -> dict[str, Any] | None:
     """The usual body, whose rows are lists of numbers. None for any other, which `_document` then judges."""
     if not (start := _START.search(body, 0, _BATCH)):
         return None
-    at, batches, count = start.end(), list[Array](), 0
+    at, cells, count, width = start.end(), bytearray(), 0, 0
     while True:
         stop = body.find(b"]", at + _BATCH) + 1 or len(body)
         end = _END.search(body, at, stop) or _END.match(body, stop - 1)
         stop = end.start() + 1 if end else stop
         try:
             rows = _decode_numbers(b"[%b]" % body[at:stop])
-        except msgspec.DecodeError:
+            width = width if count else len(rows[0])
+            cells += b"".join(starmap(struct.Struct(f"{width}d").pack, rows))  # quicker than NumPy, and refuses ragged rows
+        except (msgspec.DecodeError, struct.error):
             return None
         check_size(count := count + len(rows))
-        if len(set(map(len, rows))) != 1 or (batches and len(rows[0]) != batches[0].shape[1]):
-            return None
-        batches.append(np.fromiter(chain.from_iterable(rows), float, len(rows) * len(rows[0])).reshape(len(rows), -1))
         if end:
             break
         if not (comma := _COMMA.match(body, stop)):
             return None
         at = comma.end()
-    name = start[1].decode()
-    document = _document(b'%b"%b":"\\u0000matrix"%b' % (body[: start.start()], start[1], body[end.end() :]))
+    name, before, after = start[1].decode(), body[: start.start()], body[end.end() :]
+    matrix = Rows(np.frombuffer(cells).reshape(count, width))
+    if (before, after) == (b"{", b"}"):
+        return {name: matrix}
+    document = _document(b'%b"%b":"\\u0000matrix"%b' % (before, start[1], after))
     if document.get(name) != _STAND_IN or any(document.get(other) for other in _MATRICES if other != name):
         return None
-    return document | {name: Rows(batches[0] if len(batches) == 1 else np.concatenate(batches))}
+    return document | {name: matrix}
 
 
 def _document(body: bytes) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Observer:
             scope["root_path"] = self._prefix
             if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
                 scope["path"] = self._prefix + scope["path"]
-        request_id = dict(scope["headers"]).get(b"x-request-id")
+        scope["header_values"] = dict(scope["headers"])  # for the layers within, which would each search the list
+        request_id = scope["header_values"].get(b"x-request-id")
         if not (request_id and _USABLE_ID.fullmatch(request_id)):
             request_id = b"%b-%d" % (self._process, next(self._numbers))
         scope["request_id"] = request_id.decode()

@@ -38,7 +38,7 @@ class Submission:
 
     def options(self, matrix: str = "rows") -> dict[str, Any]:
         """A body that is not JSON becomes the option `matrix`."""
-        given = _merged(self.query)
+        given = _merged(self.query) if self.query else {}
         if self.media == JSON:
             body = json_bodies.parse(self.body, verbatim="keep" in given) if self.body else {}
         else:
@@ -98,22 +98,28 @@ def query_of(request: Request, *known: str) -> dict[str, Any]:
     return given
 
 
+def header(request: Request, name: bytes) -> str:
+    return request.scope["header_values"].get(name, b"").decode("latin-1")
+
+
 async def receive(request: Request, most_bytes: int, accepted: Collection[str]) -> Submission:
-    headers = request.headers
-    if int(headers.get("content-length") or 0) > most_bytes:
+    if int(header(request, b"content-length") or 0) > most_bytes:
         raise _too_large(most_bytes)
-    parts, size = [], 0
-    async for part in request.stream():
-        if (size := size + len(part)) > most_bytes:
+    parts, size, more = [], 0, True
+    while more:
+        if (message := await request.receive())["type"] != "http.request":
+            raise HttpError(400, "incomplete_body", "The connection closed before the body ended. Send it again.")
+        parts.append(message["body"])
+        size, more = size + len(parts[-1]), message.get("more_body", False)
+        if size > most_bytes:
             raise _too_large(most_bytes)
-        parts.append(part)
     # Another site's page can send a form or plain text unasked, and JSON it cannot.
-    media = headers.get("content-type", "").partition(";")[0].strip().lower() or (FILE if size else JSON)
+    media = header(request, b"content-type").partition(";")[0].strip().lower() or (FILE if size else JSON)
     if media not in accepted:
         raise HttpError(
             415, "unsupported_media_type", f"The body is {quoted(media)}. Set Content-Type to: {', '.join(accepted)}."
         )
-    if headers.get("content-encoding", "identity") != "identity":
+    if header(request, b"content-encoding") not in ("", "identity"):
         raise HttpError(415, "unsupported_media_type", "The body has a Content-Encoding. Send it uncompressed.")
     body = b"".join(parts)
     return await _from_form(request, body) if media == FORM else Submission(_pairs(request), media, body)

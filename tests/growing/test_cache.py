@@ -141,7 +141,8 @@ def test_a_new_shard_is_all_that_is_read(name):
     np.save("parts/1.npy", X[:500]), np.save("parts/2.npy", X[500:1000])
     fit("parts")
     np.save(f"parts/{name}", X[1000:])
-    assert (found := fit("parts")).rows_read == 50
+    found = fit("parts")
+    assert found.rows_read == 50
     assert_fits(found.model, X)
     Path("parts/1.npy").unlink()
     assert_fits(fit("parts").model, X[500:])

@@ -26,7 +26,7 @@ from pcastream_service.context import Context, context_of
 from pcastream_service.limits import check_size
 from pcastream_service.problems import HttpError
 from pcastream_service.routes.jobs import long_work
-from pcastream_service.submissions import CSV, JSON, NPY, Submission, check_known, receive
+from pcastream_service.submissions import CSV, JSON, NPY, Submission, check_known, header, receive
 
 router = APIRouter(tags=["projecting"])
 
@@ -40,7 +40,7 @@ _DEFAULTS = Projecting()
 @router.post("/project", **openapi.rows_route("project", "Projection", _PROJECT))
 async def project(request: Request) -> Response:
     """The scores of `rows`. Rows with names are matched to the model's columns by name."""
-    context, media = context_of(request), negotiated(request.headers.get("accept", ""))
+    context, media = context_of(request), negotiated(header(request, b"accept"))
     submission = await receive(request, context.settings.max_body, openapi.BODIES["project"])
     if len(submission.body) > _SMALL_BODY:
         return await to_thread.run_sync(
@@ -93,7 +93,7 @@ async def project_bulk(request: Request) -> Response:
 @router.post("/reconstruct", **openapi.rows_route("reconstruct", "Reconstruction", _RECONSTRUCT))
 async def reconstruct(request: Request) -> Response:
     """Rows in the original units, from `scores` on the leading components."""
-    context, media = context_of(request), negotiated(request.headers.get("accept", ""))
+    context, media = context_of(request), negotiated(header(request, b"accept"))
     submission = await receive(request, context.settings.max_body, openapi.BODIES["reconstruct"])
     return await to_thread.run_sync(_reconstructed, context, submission, media, limiter=context.large_bodies)
 
