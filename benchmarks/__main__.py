@@ -33,9 +33,7 @@ if unknown := set(arguments.suites) - SUITES.keys():
 warnings.simplefilter("ignore")
 arguments.folder.mkdir(parents=True, exist_ok=True)
 processor = re.search("model name\t: (.*)", Path("/proc/cpuinfo").read_text())
-print(
-    f"{os.cpu_count()} cores of {processor[1] if processor else platform.machine()}, Python {platform.python_version()},"
-)
+print(os.cpu_count(), "cores of", processor[1] if processor else platform.machine())
 print(", ".join(f"{name} {version(name)}" for name in ("numpy", "zarr", "dask", "uvicorn")))
 for name in arguments.suites or SUITES:
     SUITES[name](Bench(arguments.folder.absolute(), arguments.rounds, arguments.minutes))

@@ -60,8 +60,8 @@ def pcastream(path: str, **options: Any) -> Work:
     return work
 
 
-def read(path: str) -> Work:
-    """The format's usual reader, on every core, keeping nothing."""
+def read(path: str, whole: bool = False) -> Work:
+    """The format's usual streaming reader, on every core, keeping nothing. `whole` lets a CSV be held in memory."""
     import pyarrow.csv
     import pyarrow.parquet as pq
     import xarray
@@ -74,7 +74,7 @@ def read(path: str) -> Work:
         groups = range(pq.ParquetFile(path).num_row_groups)
         return lambda: on_every_core(lambda i: pq.ParquetFile(path).read_row_group(i, use_threads=False), groups)
     if path.endswith(".csv"):
-        return lambda: pyarrow.csv.read_csv(path) and None
+        return lambda: sum(map(len, [pyarrow.csv.read_csv(path)] if whole else pyarrow.csv.open_csv(path))) and None
     if path.endswith("/v"):
         field = xarray.open_zarr(Path(path).parent, chunks=None).v
         return lambda: on_every_core(lambda band: field[band].to_numpy(), bands(zarr.open_array(path)))

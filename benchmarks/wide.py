@@ -52,9 +52,9 @@ def suite(bench: Bench) -> None:
         "pcastream, spatial tiles": ("pcastream", store("by-tile", 400, 100_000, (400, 5000), "f8"), {"k": K}),
         "pcastream, split both ways": ("pcastream", store("by-both", 400, 100_000, (100, 10_000), "f8"), {"k": K}),
         "xeofs": ("xeofs", by_time, {"k": K}),
-        "xeofs, 16 iterations": ("xeofs", by_time, {"k": K, "n_power_iter": 16}),
+        "xeofs, 16 QR iterations": ("xeofs", by_time, {"k": K, "n_power_iter": 16, "iterator": "QR"}),
         "dask-ml": ("dask_ml", by_time, {"k": K, "svd_solver": "randomized"}),
-        "dask-ml, 16 iterations": ("dask_ml", by_time, {"k": K, "svd_solver": "randomized", "iterated_power": 16}),
+        "dask-ml, 4 iterations": ("dask_ml", by_time, {"k": K, "svd_solver": "randomized", "iterated_power": 4}),
         "scikit-learn, in memory": ("scikit_learn", by_time, {"k": K, "svd_solver": "randomized"}),
         "scikit-learn, 16 iterations": (
             "scikit_learn",

@@ -83,9 +83,9 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
     seconds = needs.flops / 4e10 + dataset.schema.width * (2e-10 if all(a.sparse for a in layouts) else 6e-9)
     # On a cluster, `memory` is for each thread of a worker.
     most_threads = 1 if running.scheduler and all(shard.portable for shard in dataset.shards) else thread_limit(running)
-    least = None
+    least, call_bytes = None, (32 if any(layout.by_column for layout in layouts) else 4) << 20
     for threads, tile, rereads in _choices(most_threads, needs, any(layout.divisible for layout in layouts)):
-        worth_a_call = max(tile, tile * int((4 << 20) / max(widest, 8 * len(request.columns)) / needs.tile))
+        worth_a_call = max(tile, tile * int(call_bytes / max(widest, 8 * len(request.columns)) / needs.tile))
         wanted = max(1, min(worth_a_call, int(tile * max((32 << 20) / needs.tile, 48 * len(request.columns)) / widest)))
         shared = pieces < threads and not lazy
         plan = Plan(threads, min(tile, rows or tile), wanted, rereads, shared, memory, 0, 0, 0, needs.output)

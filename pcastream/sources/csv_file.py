@@ -1,10 +1,10 @@
-"""A CSV file. Arrow splits it into cells of text in one thread, and the workers turn those into numbers."""
+"""A CSV file. Arrow reads it in one thread: plain numbers as such, and any others as text for the workers."""
 
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -114,10 +114,27 @@ class CsvShard(FileShard):
         line = sum(map(len, lines)) / len(lines) + 4 * self._dialect.width
         buffers = 0 if self._head[1] else _READ_AHEAD * self._block_bytes
         row_bytes = 2 * line + 24 * len(request.columns) + 200 * len(request.verbatim)
-        return Layout(1, row_bytes, 8 * self._block_bytes, shared=buffers + (8 << 20))
+        return Layout(1, row_bytes, 8 * self._block_bytes, shared=buffers + (8 << 20), by_column=True)
 
-    def _batches(self) -> Iterator[Any]:
-        """The rows that hold anything, as text."""
+    def _batches(self, numeric: Collection[int] = ()) -> Iterator[Any]:
+        """The rows that hold anything: `numeric` as floats up to the first cell that is no plain one, then all text."""
+        done = 0
+        if numeric and self._dialect.style.decimal != ",":
+            with self._bytes() as stream, suppress(pa.ArrowInvalid):
+                for batch in self._parsed(stream, numeric):
+                    done += len(batch)
+                    yield batch
+                return
+        with self._bytes() as stream:
+            try:
+                for batch in self._parsed(stream, ()):
+                    yield from [batch.slice(done)] if done < len(batch) else ()
+                    done = max(0, done - len(batch))
+            except pa.ArrowInvalid:
+                self._refuse_misfit()
+                raise
+
+    def _parsed(self, stream: Any, numeric: Collection[int]) -> Iterator[Any]:
         dialect, misfits = self._dialect, []
 
         def on_misfit(row: Any) -> str:
@@ -128,14 +145,10 @@ class CsvShard(FileShard):
         read = csv.ReadOptions(use_threads=False, block_size=self._block_bytes, encoding=self._options.encoding)
         read.skip_rows, read.column_names = dialect.lines_above, names
         parse = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit)
-        convert = csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
-        with self._bytes() as stream:
-            try:
-                with csv.open_csv(stream, read, parse, convert) as reader:
-                    yield from filter(len, map(_without_blank_rows, reader))
-            except pa.ArrowInvalid:
-                self._refuse_misfit()
-                raise
+        types = {name: pa.float64() if i in numeric else pa.string() for i, name in enumerate(names)}
+        convert = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""])
+        with csv.open_csv(stream, read, parse, convert) as reader:
+            yield from filter(len, map(_without_blank_rows, reader))
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells. It is slow, and serves messages alone."""
@@ -161,6 +174,7 @@ class CsvShard(FileShard):
     def _without_total(self, batch: Any) -> tuple[Any, Counter[str]]:
         """A spreadsheet's last row is often the sum of the others."""
         labels = [i for i, field in enumerate(self._table.fields) if field.left_out or i == 0]
+        labels = [i for i in labels if pa.types.is_string(batch.schema[i].type)]
         last = (batch.column(i)[-1:].cast(pa.binary())[0].as_py().decode(errors="replace") for i in labels)
         word = next((cell for cell in last if cell.strip()), "")
         above = (batch.column(i)[:-1].cast(pa.binary()).to_pylist() for i in labels)
@@ -171,7 +185,7 @@ class CsvShard(FileShard):
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
         position, gathered = 0, []
-        batches = self._batches()
+        batches = self._batches(set(request.columns.tolist()) - set(request.verbatim))
         batch = next(batches, None)
         while batch is not None:
             following, notes = next(batches, None), Counter[str]()
@@ -181,7 +195,7 @@ class CsvShard(FileShard):
             gathered.append(batch.slice(skipped))
             position += len(batch)
             count = sum(map(len, gathered))
-            if following is None or count + len(following) > rows:
+            if following is None or count + len(following) > rows or following.schema != batch.schema:
                 table = pa.Table.from_batches(gathered)
                 for low in range(0, count, rows):
                     part, first = table.slice(low, rows), position - count + low
@@ -200,10 +214,12 @@ class CsvShard(FileShard):
 def _without_blank_rows(batch: Any) -> Any:
     blank = None
     for column in batch.columns:
-        cells = pc.ascii_trim_whitespace(column)
-        empty = pc.equal(pc.binary_length(cells), 0)
-        if batch.num_columns == 1:
-            empty = pc.or_(empty, pc.starts_with(cells, "```"))
+        if pa.types.is_string(column.type):
+            cells = pc.ascii_trim_whitespace(column)
+            empty = pc.equal(pc.binary_length(cells), 0)
+            empty = pc.or_(empty, pc.starts_with(cells, "```")) if batch.num_columns == 1 else empty
+        else:
+            empty = column.is_null()
         blank = empty if blank is None else pc.and_(blank, empty)
         if not pc.any(blank).as_py():
             return batch

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pcastream.errors import Error, SourceError, quoted
-from pcastream.sources.location import Location
+from pcastream.sources.location import Local, Location
 from pcastream.sources.shard import Batch, Block, FileShard, Layout, Request
 from pcastream.sources.table import Field, Table, is_numeric, is_vector, vector_length
 from pcastream.sources.text_numbers import NumberStyle
@@ -27,9 +27,10 @@ _PAGES = 4 << 20
 @contextmanager
 def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
     try:
-        with location.open() as file:
+        # Arrow reads a file of its own without the GIL.
+        with location.open() as file, pa.OSFile(file.name) if isinstance(location, Local) else file as native:
             yield pq.ParquetFile(
-                file, metadata=metadata, pre_buffer=False, buffer_size=_BUFFER, page_checksum_verification=True
+                native, metadata=metadata, pre_buffer=False, buffer_size=_BUFFER, page_checksum_verification=True
             )
     except Error:
         raise
@@ -49,17 +50,14 @@ class _GroupReader:
 
     def __call__(self, groups: list[int], first_row: int, start: int) -> Iterator[Batch]:
         """The rows of these groups, the first of which begins at `first_row`, from row `start` on."""
-        needed = self.table.needed(self.request)
+        names = {self.table.fields[i].name for i in self.table.needed(self.request)}
         with _opened(self.location, self.metadata) as file:
-            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in self._names(needed)]
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in names]
             for batch in file.reader.iter_batches(self.rows, groups, column_indices=leaves, use_threads=False):
                 skipped = min(max(0, start - first_row), len(batch))
                 if rows := len(batch) - skipped:
                     yield self._converted(batch.slice(skipped, rows), first_row + skipped)
                 first_row += len(batch)
-
-    def _names(self, needed: list[int]) -> set[str]:
-        return {self.table.fields[i].name for i in needed}
 
     def _converted(self, batch: Any, first_row: int) -> Batch:
         return self.table.batch(
@@ -123,7 +121,9 @@ class ParquetShard(FileShard):
                 if path in names or path.rsplit(".", 2)[0] in names:
                     pages += _BUFFER + min(_PAGES, chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
         row_bytes = sum(48 * field.length if field.length else 32 for field in fields) + 200 * len(request.verbatim)
-        return Layout(1, row_bytes, pages + (16 << 20), streamed=True, pieces=len(self._edges) - 1)
+        return Layout(
+            1, row_bytes, pages + (16 << 20), streamed=True, pieces=len(self._edges) - 1, by_column=len(fields) > 8
+        )
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
         read = _GroupReader(self.location, self._metadata, self._table, request, rows)

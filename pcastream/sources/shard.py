@@ -81,6 +81,7 @@ class Layout:
     sparse: bool = False  # `overhead` covers a block of any length, and `rows` only caps it
     pieces: int | None = None  # how many parts can be read at the same time, if that is not the number of bands
     shared: int = 0  # bytes that reading holds once, however many threads there are
+    by_column: bool = False  # each column costs some calls in every block, so blocks should be long
     advice: str | None = None  # how a better layout would speed the read
 
 

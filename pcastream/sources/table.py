@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from pcastream.errors import DataError, quoted
 from pcastream.rows import take_columns
+from pcastream.sources.buffers import buffer
 from pcastream.sources.shard import Batch, Request
 from pcastream.sources.text_numbers import NumberStyle, StrayWordError, readings, tidy, to_numpy
 from pcastream.stats import Array
@@ -73,16 +75,21 @@ class Table:
         """`column` gives a field's Arrow array, and `place` says where a row is."""
         owners = self._owners(request.columns)
         parts = []
-        for slots in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1) if len(owners) else ():
-            owner = int(owners[slots[0]])
-            values = self._numbers(self.fields[owner], column(owner), place)
-            parts.append(take_columns(values, request.columns[slots] - self._starts[owner]))
+        edges = [*np.flatnonzero(np.diff(owners, prepend=-1)).tolist(), len(owners)]
+        for low, high in pairwise(edges):
+            field = self.fields[owner := int(owners[low])]
+            values = self._numbers(field, column(owner), place)
+            parts.append(
+                take_columns(values, request.columns[low:high] - self._starts[owner]) if field.length else values
+            )
         if len(parts) == 1:
             matrix = parts[0]
         else:
             # Column by column, which is how Arrow holds them.
             dtype = np.result_type(*{part.dtype for part in parts} or [np.float64])
-            matrix = np.concatenate([part.T for part in parts] or [np.empty((0, rows))], dtype=dtype).T
+            matrix = buffer(len(owners) * rows * dtype.itemsize).view(dtype).reshape(len(owners), rows).T
+            if parts:
+                np.concatenate([part.T for part in parts], out=matrix.T)
         verbatim = []
         for position, owner in zip(request.verbatim, self._owners(request.verbatim).tolist(), strict=True):
             field, found = self.fields[owner], column(owner)

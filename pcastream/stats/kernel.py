@@ -77,7 +77,8 @@ class Kernel:
     def _sums(self, x: Array, shift: Array, weights: "Array | None", dtype: Any) -> Sums | None:
         """The sums, or None if they are not finite. Their `second` is valid until the next call."""
         rows, p = x.shape
-        u = subtract(x, shift, self._rows.view(dtype)[: rows * p].reshape(rows, p))
+        order: Any = "F" if x.strides[0] < x.strides[1] else "C"  # syrk takes either, and transposing is slow
+        u = subtract(x, shift, self._rows.view(dtype)[: rows * p].reshape((rows, p), order=order))
         roots = np.ones(rows, dtype) if weights is None else np.sqrt(weights)
         if weights is not None:
             u *= roots[:, None]
