@@ -13,7 +13,7 @@ from pcastream.errors import DataError, InputError, OptionError, listed
 from pcastream.stats import Array, analysis, krylov, monitoring, spectrum
 from pcastream.stats.projection import Projector
 from pcastream.stats.sample import Sample
-from pcastream.stats.scree import Scree, scree
+from pcastream.stats.scree import Scree, scree, splits_a_tie
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums
 from pcastream.variables import Coordinate, Grid, Variables
@@ -223,7 +223,7 @@ class Solution:
             )
         if self.spectrum.total == 0:
             found.append("The data has no variance: every eigenvalue is 0, and the axes mean nothing.")
-        elif self.k < self.p and self.scree().splits_a_tie(self.k):
+        elif self.k < self.p and splits_a_tie(self.scree(), self.k):
             found.append(
                 f"Eigenvalues {self.k} and {self.k + 1} are within sampling error of each other, so the last axis "
                 "kept is not well determined. Another `k` would be steadier."

@@ -14,6 +14,7 @@ from pcastream.solution import Recipe, Solution
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import column_weights
 from pcastream.stats import Array, spectrum
+from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums, merge
 from pcastream.variables import Variables
@@ -60,7 +61,7 @@ def _count(solution: Solution, choice: Decomposing) -> int:
             solution.need_rows("The rule gavish-donoho")
         return max(1, solution.scree().suggested[choice.k])
     if choice.variance is not None:
-        count = solution.scree().count_for(choice.variance)
+        count = count_for(solution.scree(), choice.variance)
         if count is None:
             solution.need_full_sums("So large a `variance`")
         return count or solution.p

@@ -18,16 +18,18 @@ class Scree:
     errors: "Array | None"
     suggested: dict[str, int]
 
-    def count_for(self, variance: float) -> int | None:
-        """The fewest components that explain this share, or None if those at hand do not."""
-        reached = self.cumulative >= variance - max(len(self.pve), 64) * EPS
-        return int(reached.argmax()) + 1 if reached.any() else None if self.total_variance else 1
 
-    def splits_a_tie(self, k: int) -> bool:
-        """Whether sampling error cannot tell the k-th eigenvalue from the next (North's rule)."""
-        if self.errors is None or k >= len(self.eigenvalues) or self.pve[k - 1] < 1e-12:
-            return False
-        return bool(self.eigenvalues[k - 1] - self.eigenvalues[k] < self.errors[k - 1])
+def count_for(found: Scree, variance: float) -> int | None:
+    """The fewest components that explain this share, or None if those at hand do not."""
+    reached = found.cumulative >= variance - max(len(found.pve), 64) * EPS
+    return int(reached.argmax()) + 1 if reached.any() else None if found.total_variance else 1
+
+
+def splits_a_tie(found: Scree, k: int) -> bool:
+    """Whether sampling error cannot tell the k-th eigenvalue from the next (North's rule)."""
+    if found.errors is None or k >= len(found.eigenvalues) or found.pve[k - 1] < 1e-12:
+        return False
+    return bool(found.eigenvalues[k - 1] - found.eigenvalues[k] < found.errors[k - 1])
 
 
 def scree(eigenvalues: Array, total: float, p: int, n: float | None, *, center: bool) -> Scree:

@@ -1,0 +1,37 @@
+"""Monitor a drifting process over HTTP, and learn only from rows that raised no alarm. Usage: python monitor.py URL
+
+Eight simulated sensors follow two hidden causes and drift slowly. Sensor 5 sticks high during batches 30 to 34.
+"""
+
+import os
+import sys
+import uuid
+from collections import Counter
+
+import httpx
+import numpy as np
+
+rng = np.random.default_rng(0)
+SENSORS, RESPONSE = [f"sensor{i}" for i in range(8)], rng.standard_normal((2, 8))
+
+
+def readings(batch, count):
+    values = rng.standard_normal((count, 2)) @ RESPONSE + 0.1 * rng.standard_normal((count, 8)) + 0.003 * batch
+    values[:, 5] += 1.5 * (30 <= batch < 35)
+    return [dict(zip(SENSORS, row, strict=True)) for row in values.tolist()]
+
+
+key = os.environ.get("PCASTREAM_API_KEY")
+with httpx.Client(base_url=sys.argv[1], headers={"Authorization": f"Bearer {key}"} if key else {}) as client:
+    # With a half-life the model forgets, and so follows the drift.
+    client.post("/fit", json={"rows": readings(0, 500), "name": "plant", "k": 2, "half_life": 300}).raise_for_status()
+    for batch in range(1, 61):
+        rows, asked = readings(batch, 50), {"model": "plant", "diagnose": True, "alpha": 0.001}
+        found = client.post("/project", json={"rows": rows} | asked).raise_for_status().json()
+        flagged = np.flatnonzero(found["outlier"])
+        if len(flagged) > 10:
+            causes = Counter(SENSORS[np.argmax(found["contributions"]["q"][i])] for i in flagged)
+            print(f"Batch {batch}: {len(flagged)} of 50 rows raised an alarm, mostly for {causes.most_common(1)[0][0]}")
+        if clean := [row for row, outlier in zip(rows, found["outlier"], strict=True) if not outlier]:
+            once = {"Idempotency-Key": str(uuid.uuid4())}  # a retry would send the same key
+            client.post("/update", json={"rows": clean, "name": "plant"}, headers=once).raise_for_status()
