@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 
 _HOPELESS = 3  # times the quickest whole fit; such a contender runs once
-_TIMEOUT = 600
+_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def _run(label: str, name: str, path: Path, options: dict) -> list[dict]:
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT, check=True)
     except subprocess.SubprocessError as error:
-        print(f"{label} failed on {Path(path).name}: {str(error.stderr or error).strip().splitlines()[-1]}", flush=True)
+        late = isinstance(error, subprocess.TimeoutExpired)
+        cause = f"it passed {_TIMEOUT} s" if late else (error.stderr.strip() or str(error)).splitlines()[-1]
+        print(f"{label} failed on {Path(path).name}: {cause}", flush=True)
         return []
     return [json.loads(done.stdout.splitlines()[-1])]
 

@@ -20,7 +20,8 @@ cells = pd.DataFrame({"type": pd.Categorical.from_codes(kinds, ["B", "NK", "T"])
 genes = pd.DataFrame({"highly_variable": x.var(0) > np.quantile(x.var(0), 0.7)}, [f"gene{i}" for i in range(1000)])
 anndata.AnnData(sparse.csr_matrix(x), cells, genes).write_zarr("cells.zarr")
 
-model = pcastream.fit("cells.zarr/X", columns="cells.zarr/var/highly_variable", label="type", k="gavish-donoho")
+chosen = "cells.zarr/var/highly_variable"
+model = pcastream.fit("cells.zarr/X", columns=chosen, scale=True, label="type", k="gavish-donoho")
 pcastream.project(model, "cells.zarr/X", out="cells.zarr/obsm/X_pca", overwrite=True)
 
 print(model)
