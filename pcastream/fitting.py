@@ -19,19 +19,16 @@ from pcastream.solving import Decomposer, check_request, solve, with_chosen_k
 from pcastream.sources.arrays import ArrayShard
 from pcastream.sources.opening import column_of, open_series, open_source, read_whole
 from pcastream.sources.paths import Reach
-from pcastream.sources.selection import Resolver, column_weights
+from pcastream.sources.per_column import column_weights
+from pcastream.sources.selection import Resolver
 from pcastream.sources.series import Series
-from pcastream.sources.shard import Request
+from pcastream.sources.shard import Request, counted_notes
 from pcastream.stats import Array
 from pcastream.stats.sample import Sample
 from pcastream.stats.spectrum import covariance_sums
 from pcastream.variables import Variables
 
 WIDEST_COVARIANCE = 8192
-
-
-def counted_notes(notes: Counter[str]) -> list[str]:
-    return [note.replace("#", f"{count:,}", 1) for note, count in notes.items()]
 
 
 class Fitting:

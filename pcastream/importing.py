@@ -11,7 +11,6 @@ from pcastream.engine import Progress
 from pcastream.engine.mapping import Mapping
 from pcastream.engine.plan import Needs
 from pcastream.errors import ConflictError, DataError, OptionError, SourceError, quoted
-from pcastream.fitting import counted_notes
 from pcastream.options import ImportOptions, Reading
 from pcastream.sinks.zarr_store import append_rows, write_rows
 from pcastream.solution import pack_grid
@@ -20,7 +19,7 @@ from pcastream.sources.dataset import Dataset
 from pcastream.sources.opening import IMPORT_VERSION, IMPORTED, open_for, open_source
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver
-from pcastream.sources.shard import Request
+from pcastream.sources.shard import Request, counted_notes
 from pcastream.stats import Array
 from pcastream.stats.values import dense
 from pcastream.variables import Schema, Variables

@@ -14,7 +14,7 @@ import numpy as np
 from pcastream import modelfile
 from pcastream.errors import DataError, InputError, quoted, require
 from pcastream.options import COUNT, FLAG, Projecting
-from pcastream.rows import Rows, is_held
+from pcastream.rows import Rows, as_one_row, is_held
 from pcastream.scoring import Scorer, apply_to_rows
 from pcastream.solution import Solution
 from pcastream.stats import Array
@@ -167,13 +167,15 @@ class Model:
         return self._apply(self._solution.predictor(None if k is None else COUNT("k", k)), rows, lazy=True)
 
     def _apply(self, function: Callable[[Any], Array], rows: Any, *, lazy: bool = False) -> Any:
-        if is_held(rows):
+        if is_held(rows := as_one_row(rows, self._solution.variables)):
             held = Rows(rows, self._solution.variables.grid)
             result = apply_to_rows(function, held, self._solution.variables)
             return result[0] if held.single else result
         from pcastream.projecting import apply_to_source
 
-        return apply_to_source(function, rows, self._solution.variables, lazy=lazy)
+        result, notes = apply_to_source(function, rows, self._solution.variables, lazy=lazy)
+        warn_all(notes, stacklevel=4)
+        return result
 
     def refit(self, **options: Any) -> "Model":
         """A new model from the same sums. Of k, variance, center, scale and column_weights, those not given stay."""

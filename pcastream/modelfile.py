@@ -109,6 +109,7 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
     _require(meta["weight_position"] is None or 0 <= int(meta["weight_position"]) < meta["width"], "bad weights")
     names = meta["names"]
     _require(names is None or (len(names) == q and all(type(name) is str for name in names)), "bad column names")
+    _require(all(type(marker) is str for marker in meta["na"]), "bad markers of missing")
     if grid := meta["grid"]:
         sizes = dict(zip(grid["dims"], grid["shape"], strict=True))
         _require(math.prod(sizes.values()) == meta["width"] <= 2**31, "its grid is not the size of its source")

@@ -119,7 +119,7 @@ ITEMS = Kind(_items, "a list, or comma-separated text", _LIST_SCHEMA)
 COLUMN = Kind(_column, "a column or a 1-D source", _LIST_SCHEMA)
 COUNT_OR_RULE = Kind(
     lambda value: value if isinstance(value, str) and value in RULES else COUNT.parse(value),
-    f"a count of at least 1, or one of {', '.join(RULES)}",
+    f"a count of at least 1 (a share goes in `variance`), or one of {', '.join(RULES)}",
     {"anyOf": [COUNT.schema, choice(*RULES).schema]},
 )
 AXIS = Kind(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +13,6 @@ from pcastream.engine import Progress, no_progress
 from pcastream.engine.mapping import Mapping, map_lazily
 from pcastream.engine.plan import Needs
 from pcastream.errors import DataError, OptionError, listed
-from pcastream.fitting import counted_notes
 from pcastream.options import ProjectOptions, Reading, Running
 from pcastream.scoring import Scored, Scorer
 from pcastream.sinks.choosing import write_results
@@ -23,11 +23,11 @@ from pcastream.sources.opening import open_for
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver
 from pcastream.sources.series import Series, held_series
-from pcastream.sources.shard import Request, concatenated
+from pcastream.sources.shard import Request, concatenated, counted_notes
 from pcastream.sources.tensor import Lazy
 from pcastream.stats import Array
 from pcastream.stats.projection import TILE_CELLS
-from pcastream.stats.values import BadValueError
+from pcastream.stats.values import BadValueError, numeric_markers, with_gaps_at
 from pcastream.variables import Variables
 
 
@@ -44,32 +44,37 @@ def _needs(p: int, k: int, output: int, copies: int = 2) -> Needs:
 def _locate(variables: Variables, dataset: Dataset) -> tuple[Array, list[str]]:
     dataset.stamp()
     schema, notes = dataset.schema, list(dataset.schema.notes)
-    if schema.names and not variables.names and not variables.grid:
+    if schema.names and not (variables.names or variables.grid or all(map(str.isdigit, schema.names))):
         notes.append("The model's columns have no names, so the rows were matched to them by position.")
     return variables.locate(schema), notes
 
 
-def apply_to_source(function: Callable[[Any], Array], source: Any, variables: Variables, *, lazy: bool) -> Any:
-    """The function of every row, in memory; or with `lazy`, a Dask array for a Dask array."""
+def apply_to_source(
+    function: Callable[[Any], Array], source: Any, variables: Variables, *, lazy: bool
+) -> tuple[Any, list[str]]:
+    """The function of every row, and any warnings. With `lazy`, a Dask array gives a Dask array."""
     dataset = open_for(variables, source, Reading(), Reach())
-    columns, shard = _locate(variables, dataset)[0], dataset.shards[0]
+    (columns, notes), shard = _locate(variables, dataset), dataset.shards[0]
     tensor, labels = getattr(shard, "tensor", None), getattr(shard, "labels", None)
     empty = function(np.empty((0, len(columns))))
     if lazy and len(dataset.shards) == 1 and isinstance(tensor, Lazy) and labels:
         array = tensor.array.map_blocks(labels.decode, dtype=np.float64) if labels.decode else tensor.array
+        if markers := numeric_markers(dataset.na):
+            array = array.map_blocks(partial(with_gaps_at, markers), dtype=np.float64)
         result = map_lazily(array, getattr(shard, "axis", 0), columns, dataset.schema, function)
     else:
         needs = _needs(len(columns), empty.shape[1], empty.shape[1])
         mapping = Mapping(dataset, Request(columns), function, needs, Running(), no_progress)
         result = concatenated([mapped.result for mapped in mapping] or [empty])
+        notes += counted_notes(mapping.notes)
     if not (lazy and hasattr(source, "dims") and labels):
-        return result
+        return result, notes
     import xarray
 
     dim, coordinate = labels.dims[getattr(shard, "axis", 0)], shard.row_coordinate()
     coords = {"component": np.arange(1, result.shape[1] + 1)} | ({} if coordinate is None else {dim: coordinate})
     found = xarray.DataArray(result, coords, (dim, "component"))
-    return found if dim in source.dims else found[0]
+    return found if dim in source.dims else found[0], notes
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pcastream.errors import DataError, quoted
 from pcastream.stats import Array
-from pcastream.variables import EMPTY, TEXT, Grid, Schema, quoted_label
+from pcastream.variables import EMPTY, TEXT, Grid, Schema, Variables, quoted_label
 
 
 def is_shard_list(source: Any) -> bool:
@@ -22,6 +22,13 @@ def is_shard_list(source: Any) -> bool:
 
 def is_held(rows: Any) -> bool:
     return isinstance(rows, np.ndarray | list | tuple | dict | Rows) and not is_shard_list(rows)
+
+
+def as_one_row(rows: Any, variables: Variables) -> Any:
+    """A pandas Series is a row to a model of several variables."""
+    if not (hasattr(rows, "iloc") and rows.ndim == 1 and len(variables.positions) > 1):
+        return rows
+    return rows.to_dict() if variables.names else rows.tolist()
 
 
 def check_dtype(dtype: "np.dtype[Any]", what: str) -> None:

@@ -12,7 +12,7 @@ from pcastream.rows import Rows
 from pcastream.solution import Solution
 from pcastream.stats import Array
 from pcastream.stats.monitoring import Contributions, Diagnosis
-from pcastream.stats.values import BadValueError
+from pcastream.stats.values import BadValueError, numeric_markers, with_gaps_at
 from pcastream.variables import Variables, refuse_value
 
 T = TypeVar("T")
@@ -76,6 +76,7 @@ def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables
     as_they_are = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
     positions: Any = range(variables.p) if as_they_are else variables.locate(rows.schema)
     try:
-        return function(rows.array if as_they_are else rows.numbers(positions))
+        values = rows.array if as_they_are else rows.numbers(positions)
+        return function(with_gaps_at(numeric_markers(variables.na), values) if variables.na else values)
     except BadValueError as bad:
         refuse_value(bad.value, f"row {bad.row}", rows.schema.label(positions[bad.column]))

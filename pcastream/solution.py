@@ -256,7 +256,7 @@ def unpack_grid(meta: dict[str, Any], arrays: dict[str, Array]) -> Grid:
 def pack(variables: Variables, sums: Sums) -> tuple[dict[str, Any], dict[str, Array]]:
     """Variables and sums as JSON values and arrays."""
     grid, arrays = pack_grid(variables.grid) if variables.grid else (None, {})
-    meta = {name: getattr(variables, name) for name in ("p", "names", "width", "weight_position", "weight_name")}
+    meta = {name: getattr(variables, name) for name in ("p", "names", "width", "weight_position", "weight_name", "na")}
     meta |= {"grid": grid, "n": sums.n, "weight": sums.weight, "weight2": sums.weight2}
     arrays["positions"] = variables.positions.astype(np.int64, copy=False)
     for name in ("shift", "first", "second", "cross", "pairs"):
@@ -274,6 +274,7 @@ def unpack(meta: dict[str, Any], arrays: dict[str, Array]) -> tuple[Variables, S
         meta["grid"] and unpack_grid(meta["grid"], arrays),
         meta["weight_position"],
         meta["weight_name"],
+        tuple(meta["na"]),
     )
     totals = meta["n"], meta["weight"], meta["weight2"]
     sums = Sums(*totals, arrays["shift"], arrays["first"], arrays["second"], arrays.get("cross"), arrays.get("pairs"))

@@ -12,7 +12,7 @@ from pcastream.errors import DataError, InputError, OptionError, listed, quoted
 from pcastream.options import Decomposing, Running
 from pcastream.solution import Recipe, Solution
 from pcastream.sources.paths import Reach
-from pcastream.sources.selection import column_weights
+from pcastream.sources.per_column import column_weights
 from pcastream.stats import Array, spectrum
 from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
@@ -157,6 +157,9 @@ def merged(solutions: Sequence[Solution], decompose: Decomposer) -> tuple[Soluti
     sums = merge(*(comparable_sums(first, solution) for solution in solutions))
     fast = any(solution.recipe.precision == "fast" for solution in solutions)
     recipe = replace(first.recipe, precision="fast" if fast else "exact")
-    found = solve(first.variables, sums, recipe, Decomposing(k=max(s.k for s in solutions)), decompose)
+    markers = tuple(sorted({marker for solution in solutions for marker in solution.variables.na}))
+    found = solve(
+        replace(first.variables, na=markers), sums, recipe, Decomposing(k=max(s.k for s in solutions)), decompose
+    )
     repeated = len({solution.id for solution in solutions}) < len(solutions)
     return found, ["A model is given more than once, so its rows count more than once."] * repeated

@@ -9,13 +9,13 @@ from pcastream.engine import Progress
 from pcastream.engine.runners import runs_here
 from pcastream.engine.summing import Summary, Summation
 from pcastream.errors import ConflictError, DataError
-from pcastream.fitting import counted_notes
 from pcastream.options import Decomposing, UpdateOptions
 from pcastream.solution import Solution
 from pcastream.solving import Decomposer, comparable_sums, solve
 from pcastream.sources.opening import open_for
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver
+from pcastream.sources.shard import counted_notes
 from pcastream.stats.sample import Sample, merge_samples, sample_size
 from pcastream.stats.sums import decay, merge
 
@@ -68,4 +68,6 @@ def sum_increment(
     )
     tally, _ = summation.run(progress)
     notes = [*dataset.schema.notes, *counted_notes(tally.summary.notes), *runs_here(dataset, options)]
+    if weights is None and solution.recipe.half_life is None and solution.sums.weight != solution.sums.n:
+        notes.append("The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`.")
     return Increment(solution, tally.summary, notes)

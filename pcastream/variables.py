@@ -39,21 +39,33 @@ class Grid:
         if sorted(self.dims) == sorted(other.dims):
             cells = cells.transpose([other.dims.index(dim) for dim in self.dims])
         if cells.shape != self.shape:
-            raise DataError(f"The field has axes {other._axes()}, and the model's has {self._axes()}. Regrid it.")
+            raise DataError(
+                f"The field has axes {other._axes()}, where {self._axes()} are due. Check it, or regrid it."
+            )
+        # Axes with other names go by their order.
+        renamed = {} if sorted(self.dims) == sorted(other.dims) else dict(zip(self.dims, other.dims, strict=True))
         for name, mine in self.coords.items():
-            theirs = other.coords.get(name)
-            if theirs is not None and theirs.dims == mine.dims and not _same_values(mine.values, theirs.values):
-                raise DataError(f"The coordinate {quoted(name)} differs from the model's. Sort or regrid the field.")
+            theirs = other.coords.get(renamed.get(name, name))
+            if theirs and sorted(theirs.dims) == sorted(dims := [renamed.get(dim, dim) for dim in mine.dims]):
+                if not same_values(mine.values, theirs.values.transpose([theirs.dims.index(dim) for dim in dims])):
+                    raise DataError(f"The coordinate {quoted(name)} differs from the earlier one. Sort or regrid it.")
         return cells.ravel()
+
+    def label(self, position: int) -> str:
+        """A cell by its coordinates, if every axis has one."""
+        if not all(dim in self.coords and self.coords[dim].dims == (dim,) for dim in self.dims):
+            return str(position)
+        at = zip(self.dims, np.unravel_index(position, self.shape), strict=True)
+        return " ".join(f"{dim}={self.coords[dim].values[i]!s}" for dim, i in at)
 
     def _axes(self) -> str:
         return str(dict(zip(self.dims, self.shape, strict=True)))
 
 
-def _same_values(a: Array, b: Array) -> bool:
+def same_values(a: Array, b: Array) -> bool:
     if a.shape == b.shape and a.dtype.kind in "iuf" and b.dtype.kind in "iuf":
         return np.allclose(a, b, rtol=2e-7, atol=0, equal_nan=True)  # the same grid, saved as float32
-    return np.array_equal(a, b)
+    return np.array_equal(a.astype(str), b.astype(str))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +79,7 @@ class Schema:
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
 
     def label(self, position: int) -> str:
-        return str(position) if self.names is None else self.names[position]
+        return self.names[position] if self.names else self.grid.label(position) if self.grid else str(position)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -94,13 +106,15 @@ class Variables:
     grid: Grid | None = None
     weight_position: int | None = None
     weight_name: str | None = None
+    na: tuple[str, ...] = ()  # the fit's own markers of missing, which hold for later rows too
 
     @classmethod
     def plain(cls, p: int, names: tuple[str, ...] | None = None) -> "Variables":
         return cls(p, np.arange(p), names, p)
 
     def label(self, column: int) -> str:
-        return str(self.positions[column]) if self.names is None else self.names[column]
+        position = int(self.positions[column])
+        return self.names[column] if self.names else self.grid.label(position) if self.grid else str(position)
 
     @property
     def columns(self) -> list[str] | None:
@@ -117,6 +131,11 @@ class Variables:
             return self._by_name(schema, self.names[:count])
         if self.grid and schema.grid:
             return self.grid.cells_in(schema.grid)[self.positions[:count]]
+        if schema.names and schema.width in (self.width, count):
+            # pandas numbers the columns of an array, and keeps the numbers when they are moved.
+            numbers = [str(position) for position in self.positions[:count]]
+            if set(schema.names) in ({*map(str, range(self.width))}, {*numbers}):
+                return np.array([schema.index[number] for number in numbers])
         if schema.width == self.width and (count != self.width or count > self.p):
             return self.positions[:count]
         if schema.width == count:
@@ -154,10 +173,11 @@ class Variables:
         return position
 
 
-def refuse_value(value: float, place: str, column: str) -> NoReturn:
+def refuse_value(value: float, place: str, column: str, notes: str = "") -> NoReturn:
     where = f"{place}, column {quoted_label(column)}" + " (rows count from 0)" * place.startswith("row")
     if np.isnan(value):
-        raise DataError(f"There is a missing value (NaN) at {where}. Mend it, or fit with `missing` as drop or mean.")
+        cure = "Mend it, or fit with `missing` as drop or mean."
+        raise DataError(f"There is a missing value (NaN) at {where}. {notes}{cure}")
     raise DataError(f"There is an infinite value ({value}) at {where}. Mend or remove it.")
 
 

@@ -5,6 +5,7 @@ the answer does not depend on which finishes first.
 """
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from pcastream.errors import DataError, Error, quoted
 from pcastream.sources.buffers import reusing_buffers
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.series import Reader, Series
-from pcastream.sources.shard import Batch, Block, Request
+from pcastream.sources.shard import Batch, Block, Request, counted_notes
 from pcastream.stats import Array
 from pcastream.stats.values import BadValueError
 from pcastream.variables import refuse_value
@@ -75,6 +76,7 @@ class _Fault:
     shard: int
     row: int  # of the batch, in its shard
     slots: Any
+    notes: Counter[str]  # of the batch: a lost chunk may be the cause
 
 
 class _FaultError(Exception):
@@ -82,13 +84,13 @@ class _FaultError(Exception):
 
 
 def _run_task(task: Callable[[Iterator[Arrival]], T], pieces: list[Piece], meter: Meter | None, *computed: Any) -> Any:
-    where: list[Any] = [0, 0, None]
+    where: list[Any] = [0, 0, None, Counter()]
 
     def arrivals() -> Iterator[Arrival]:
         for piece in pieces:
             done = 0
             for batch in piece.block.read(*computed):
-                where[:] = piece.shard, piece.block.start + done, piece.slots
+                where[:] = piece.shard, piece.block.start + done, piece.slots, batch.notes
                 rows = len(batch)
                 series = tuple(values[done : done + rows] for values in piece.series)
                 yield Arrival(batch, piece.position + done, series, piece.slots)
@@ -203,7 +205,12 @@ def _refuse(fault: _Fault, dataset: Dataset, columns: Array) -> None:
     if isinstance(bad, BadWeightError):
         raise DataError(f"The weight at {place} is {bad.value}. Weights must be finite and not negative.") from None
     columns = columns if fault.slots is None else columns[fault.slots]
-    refuse_value(bad.value, place, dataset.schema.label(columns[bad.column]))
+    refuse_value(
+        bad.value,
+        place,
+        dataset.schema.label(columns[bad.column]),
+        "".join(f"{note} " for note in counted_notes(fault.notes)),
+    )
 
 
 def total(

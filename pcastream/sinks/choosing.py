@@ -11,6 +11,7 @@ import numpy as np
 from pcastream.errors import ConflictError, OptionError, quoted
 from pcastream.files import atomic_file
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+from pcastream.sinks.zarr_store import is_group, write_scores
 from pcastream.stats import Array
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
@@ -47,15 +48,12 @@ def _own_metadata(store: Path) -> str:
 
 def write_results(out: Path, about: About, results: Iterable[Results], *, overwrite: bool) -> None:
     suffix = out.suffix.lower()
-    in_group = any(os.path.exists(out.parent / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110
-    if suffix not in _FILES and not (in_group or any(part.lower().endswith(".zarr") for part in out.parts)):
+    if suffix not in _FILES and not (is_group(out.parent) or any(part.lower().endswith(".zarr") for part in out.parts)):
         raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group.")
     if suffix == ".npy" and not about.empty.is_bare:
         raise OptionError("An NPY file holds scores alone. For `keep`, `diagnose` or `predict`, write another format.")
     check_free(out, overwrite=overwrite)
     if suffix not in _FILES:
-        from pcastream.sinks.zarr_store import write_scores
-
         write_scores(out, about, results)
         return
     with atomic_file(out, durable=False) as file:

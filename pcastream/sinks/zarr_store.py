@@ -1,6 +1,8 @@
 """Zarr stores that grow by rows: scores, imported data and maps."""
 
 import math
+import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,8 +29,18 @@ _EVERY_CHUNK: Any = {"write_empty_chunks": True}  # so that an absent chunk alwa
 
 def _to_the_end(write: Callable[[], Any]) -> Any:
     """zarr writes in a thread of its own, which after Ctrl-C would go on while its folder is being removed."""
+    writing, wanted = threading.Lock(), True
+
+    def guarded() -> Any:
+        with writing:
+            return write() if wanted else None
+
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(write).result()
+        try:
+            return pool.submit(guarded).result()
+        finally:
+            with writing:  # the pool does not wait for a thread that was interrupted as it started
+                wanted = False
 
 
 class _Extender:
@@ -132,6 +144,10 @@ def group_version(path: Path) -> int | None:
         return None
 
 
+def is_group(path: Path) -> bool:
+    return any(os.path.exists(path / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110 (never raises)
+
+
 def _reconsolidate(out: Path) -> None:
     """A reader that trusts a group's consolidated metadata would not see the new array."""
     for parent in out.absolute().parents:
@@ -144,9 +160,13 @@ def _reconsolidate(out: Path) -> None:
 
 def _cells_of_anndata(out: Path) -> int | None:
     """The number of cells, if `out` is an entry of an AnnData store's obsm."""
-    if out.parent.name != "obsm" or not group_version(out.parent.parent / "obs"):
+    path = out.absolute()
+    root = next((p for p in path.parents if is_group(p) and is_group(p / "obs") and is_group(p / "var")), None)
+    if root is None:
         return None
-    cells = zarr.open_group(out.parent.parent / "obs", mode="r", use_consolidated=False)
+    if path.parent != root / "obsm":
+        raise OptionError("Inside an AnnData store, scores go in obsm. Give a path such as cells.zarr/obsm/X_pca.")
+    cells = zarr.open_group(root / "obs", mode="r", use_consolidated=False)
     index: Any = cells[str(cells.attrs.get("_index", "_index"))]
     return int((index if hasattr(index, "shape") else index["values"]).shape[0])
 

@@ -60,7 +60,13 @@ def column(node: Node) -> Series:
         series = stored_series(arrays, partial(_from_codes, names), digest(plain(names).tolist()))
     else:
         series = stored_series(arrays, np.asarray if node.is_array else _from_mask)
-    return replace(series, name=node.location.name)
+    return replace(series, name=node.location.name, index=partial(_index_beside, node))
+
+
+def _index_beside(node: Node) -> "Array | None":
+    frame = parent_group(node)
+    index = frame.child(frame.attrs["_index"]) if frame and "_index" in frame.attrs else None
+    return column(index).whole() if index else None
 
 
 def is_column(node: Node) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.rows import check_dtype, take_columns, unmasked, unnamed_grid
-from pcastream.sources.series import Series
+from pcastream.sources.series import Series, held_series
 from pcastream.sources.shard import Batch, Block, Layout, Request, Shard, digest, spans
 from pcastream.sources.tensor import Box, Lazy, Tensor
 from pcastream.stats import Array
@@ -116,7 +116,15 @@ class ArrayShard(Shard):
         return self.labels.related(self.axis)
 
     def stamp(self, rows: int | None = None) -> str:
-        return digest(self.tensor.stamp(self.axis, rows), [tensor.stamp() for tensor in self._related])
+        return digest(self.tensor.stamp(self.axis, rows), self._labels_stamp)
+
+    @cached_property
+    def _labels_stamp(self) -> list[Any]:
+        stamps: list[Any] = [tensor.stamp() for tensor in self._related]
+        if self.labels.is_field and stamps:  # xarray rewrites the coordinates with each append, so their values count
+            coords = self.labels.coords(self.axis).items()
+            return [(name, c.dims, c.attrs, held_series(c.values.ravel(), name).stamp(None)) for name, c in coords]
+        return stamps
 
     def check_unchanged(self) -> None:
         if self.tensor.has_changed(self.axis) or any(tensor.has_changed() for tensor in self._related):

@@ -179,7 +179,10 @@ class _Head:
     def _is_units(self, record: Record) -> bool:
         numbers, words = self.tally(record)
         bracketed = any(re.fullmatch(r"\(.+\)|\[.+\]", cell) for cell in self.cells(record))
-        return len(record.cells) == self.width and not numbers and (words > 1 or bracketed)
+        # One word all along, such as Bad, is likelier an outage than a unit.
+        found = {self.cells(record)[i] for i in self.numeric if i < len(record.cells)} - self.blanks.markers
+        outage = len(found) == 1 and re.fullmatch(r"[a-z ]{3,}|#.*|i/o .*", min(found)) is not None
+        return len(record.cells) == self.width and not numbers and ((words > 1 and not outage) or bracketed)
 
     def _is_header_of_numbers(self, first: Record, body: list[Record]) -> bool:
         def values(record: Record) -> list[float]:
@@ -207,7 +210,13 @@ class _Head:
             return True  # wavelengths, say, or pandas' own numbers
         if counts and top[0] == 0 and len(top) > 1 and fractions:
             return True
-        if self.tally(first)[1] or (counts and (fractions or (top[0] == 0 and len(top) > 2 and unlike_the_rest))):
+        scale = len(top) > 2 and is_ordered(top) and not any(value % 1 for value in top)
+        scale = scale and len(rows) > 1 and all(any(value % 1 for value in row) for row in rows)
+        if (
+            self.tally(first)[1]
+            or scale
+            or (counts and (fractions or (top[0] == 0 and len(top) > 2 and unlike_the_rest)))
+        ):
             raise OptionError(
                 f"Line {first.line} of {quoted(self.name)} could be column names or a row of data. "
                 "Set `header` to true or false."

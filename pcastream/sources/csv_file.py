@@ -26,7 +26,8 @@ from pcastream.variables import EMPTY, TEXT, Schema
 _HEAD = 1 << 17
 _LONGEST_LINE = 1 << 25
 _READ_AHEAD = 40  # blocks that Arrow may have in hand
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
+_TOTAL = re.compile(r"(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt|average|mean|mittelwert|moyenne):?")
+_FOOTER_ROWS = 6
 
 
 class CsvShard(FileShard):
@@ -172,16 +173,24 @@ class CsvShard(FileShard):
         return f"line {found[0]} of {quoted(self.name)}" if found else f"row {row} of {quoted(self.name)}"
 
     def _without_total(self, batch: Any) -> tuple[Any, Counter[str]]:
-        """A spreadsheet's last row is often the sum of the others."""
+        """A spreadsheet often ends in the sum or mean of its rows, and a footnote below."""
+
+        def texts(rows: Any, columns: list[int]) -> list[list[str]]:
+            cells = (rows.column(i).cast(pa.string()).cast(pa.binary()).to_pylist() for i in columns)
+            return [[tidy((cell or b"").decode(errors="replace")) for cell in row] for row in zip(*cells, strict=True)]
+
         labels = [i for i, field in enumerate(self._table.fields) if field.left_out or i == 0]
-        labels = [i for i in labels if pa.types.is_string(batch.schema[i].type)]
-        last = (batch.column(i)[-1:].cast(pa.binary())[0].as_py().decode(errors="replace") for i in labels)
-        word = next((cell for cell in last if cell.strip()), "")
-        above = (batch.column(i)[:-1].cast(pa.binary()).to_pylist() for i in labels)
-        if not _TOTAL.fullmatch(tidy(word)) or any(word.encode() in cells for cells in above):
-            return batch, Counter()
+        others = [i for i in range(len(self._table.fields)) if i not in labels]
+        start = max(0, len(batch) - _FOOTER_ROWS)
+        end, tail, above = len(batch), batch.slice(start), batch.slice(max(0, start - 2000))
+        words = [next(filter(None, cells), "") for cells in texts(tail, labels)]
+        for row in reversed(range(len(tail))):
+            if _TOTAL.fullmatch(words[row]) and sum(words[row] in cells for cells in texts(above, labels)) == 1:
+                end = start + row
+            elif any(map(any, texts(tail.slice(row, 1), others))) or not others:
+                break
         note = f"Rows left out as totals: #, at the end of {quoted(self.name)}. To keep one, change its label."
-        return batch.slice(0, len(batch) - 1), Counter([note])
+        return batch.slice(0, end), +Counter({note: len(batch) - end})
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
         position, gathered = 0, []

@@ -1,7 +1,6 @@
 """Shards taken together as one source, and how much of one has been read."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from pcastream.errors import DataError, listed, quoted
 from pcastream.sources.series import Series
 from pcastream.sources.shard import Batch, Block, Request, Shard, digest
-from pcastream.stats.values import is_sparse
+from pcastream.stats.values import numeric_markers, with_gaps_at
 from pcastream.variables import EMPTY, Schema
 
 
@@ -90,36 +89,16 @@ class Dataset:
         return None if in_order and found != list(range(len(found))) else found
 
     def blocks(self, shard: int, request: Request, start: int, rows: int) -> Iterator[Block]:
-        blocks = self.shards[shard].blocks(request, start, rows)
-        return map(self.with_markers, blocks) if self.numeric_markers else blocks
-
-    @cached_property
-    def numeric_markers(self) -> list[float]:
-        found = []
-        for marker in self.na:
-            with suppress(ValueError):
-                found.append(float(marker))
-        return found
+        return map(self.with_markers, self.shards[shard].blocks(request, start, rows))
 
     def with_markers(self, block: Block) -> Block:
-        return (
-            replace(block, read=partial(_marked, block.read, self.numeric_markers)) if self.numeric_markers else block
-        )
+        markers = numeric_markers(self.na)
+        return replace(block, read=partial(_marked, block.read, markers)) if markers else block
 
 
 def _marked(read: Callable[..., Iterable[Batch]], markers: list[float], *computed: Any) -> Iterator[Batch]:
     for batch in read(*computed):
-        values = batch.values.toarray() if is_sparse(batch.values) and 0 in markers else batch.values
-        stored = values.data if is_sparse(values) else values
-        with np.errstate(over="ignore"):
-            # In the data's own type, where -999.9 has been rounded as the marker will be.
-            gaps = np.isin(stored, np.array(markers, stored.dtype if stored.dtype.kind == "f" else np.float64))
-        if gaps.any():
-            marked = np.where(gaps, np.nan, stored)
-            values = (
-                type(values)((marked, values.indices, values.indptr), values.shape) if is_sparse(values) else marked
-            )
-        yield replace(batch, values=values)
+        yield replace(batch, values=with_gaps_at(markers, batch.values))
 
 
 def _difference(first: Schema, other: Schema) -> str | None:

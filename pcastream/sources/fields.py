@@ -62,7 +62,9 @@ def stored_decoder(array: ZarrArray) -> Any:
 
 
 def _coordinate(dims: tuple[str, ...], values: Array, attrs: Mapping[Any, Any]) -> Coordinate:
-    values = values.astype(str) if values.dtype.kind in "OST" else np.array(values)
+    if values.dtype.kind in "OST":
+        values = np.array(list(map(str, plain(values.ravel()))), str).reshape(values.shape)
+    values = np.array(values)
     return Coordinate(dims, values, {key: attrs[key] for key in _DESCRIPTIONS if isinstance(attrs.get(key), str)})
 
 

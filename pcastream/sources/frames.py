@@ -77,7 +77,7 @@ class FrameShard(_HeldShard):
         try:
             found = pa.array(cells)
         except (pa.ArrowException, OverflowError):  # numbers and words in one column of objects
-            found = pa.array(cells.astype(str), mask=cells.isna().to_numpy())
+            found = pa.array(list(map(str, cells)), mask=cells.isna().to_numpy())
         return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
 
     def _field(self, field: int, name: str) -> Any:

@@ -2,16 +2,18 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pcastream.errors import DataError, OptionError, SourceError, listed, quoted
 from pcastream.options import Reading
-from pcastream.rows import Rows, is_held, is_shard_list
+from pcastream.rows import Rows, as_one_row, is_held, is_shard_list
 from pcastream.solution import unpack_grid
 from pcastream.sources import anndata, fields, npy
 from pcastream.sources.arrays import ArrayShard, Labels
@@ -64,11 +66,25 @@ def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
     if len(items) > 1:
         name, family = f"{name} and {len(items) - 1} more", family and f"{family.rpartition('/')[0]}/*"
     notes = [f"Not data files, so passed over: {listed(finder.ignored)}."] if finder.ignored else []
-    return Dataset(shards, name, family, options.na, tuple(notes))
+    return Dataset(shards, name, family, options.na, (*notes, *_order_notes(shards)))
+
+
+def _order_notes(shards: list[Shard]) -> list[str]:
+    """Shards that are sorted as text, where their numbers say otherwise."""
+    names = [shard.name for shard in shards]
+    for earlier, later in pairwise(names) if names == sorted(names) else ():
+        first, second = (re.sub(r"\d+", lambda digits: digits[0].zfill(30), name) for name in (earlier, later))
+        if first > second:
+            return [
+                f"Shards go in order of name, so {quoted(earlier)} comes before {quoted(later)}. "
+                "For another order of rows, list the shards or pad their numbers with zeros."
+            ]
+    return []
 
 
 def open_for(variables: Variables, source: Any, options: Reading, reach: Reach) -> Dataset:
     """Open new rows for a model, which knows the shape of one row and the axes of a field."""
+    source, options = as_one_row(source, variables), replace(options, na=tuple({*options.na, *variables.na}))
     if is_held(source) and options.dim is None:
         column = len(variables.positions) == 1 and isinstance(source, np.ndarray) and source.ndim == 1
         source = source if isinstance(source, Rows) or column else Rows(source, variables.grid)

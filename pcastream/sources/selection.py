@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, OptionError, SourceNotFoundError, listed, quoted
-from pcastream.options import Reading, Selecting, Summing
-from pcastream.sources.arrays import ArrayShard
+from pcastream.options import Selecting, Summing
 from pcastream.sources.dataset import Dataset
-from pcastream.sources.opening import open_series, open_source
+from pcastream.sources.opening import open_series
 from pcastream.sources.paths import Reach
+from pcastream.sources.per_column import in_order, stored
 from pcastream.sources.series import Series
 from pcastream.stats import Array
-from pcastream.variables import Grid, Schema, Variables
-
-_LATITUDES = ("lat", "latitude", "nav_lat", "lats")
+from pcastream.variables import Schema, Variables
 
 
 def _position(item: str | int, schema: Schema) -> int | None:
@@ -53,7 +51,7 @@ def _unknown(what: str, item: Any, schema: Schema) -> OptionError:
         if schema.names
         else f"Positions run from 0 to {schema.width - 1}"
     )
-    return OptionError(f"`{what}` has {quoted(item)}, which is not a column, a range of columns or a source. {known}.")
+    return OptionError(f"`{what}` has {quoted(item)}, which is not a column, a range or a source's path. {known}.")
 
 
 @dataclass
@@ -74,6 +72,8 @@ class Resolver:
                 unknown = next(item for item in items if not _span(item, schema))
                 return self._masked(what, self._mask_at(what, spec, unknown), numeric_only)
         else:
+            if np.asarray(spec).dtype == bool:
+                return self._masked(what, in_order(what, spec, schema.names, schema.grid), numeric_only)
             items = spec if isinstance(spec, tuple) else np.asarray(spec).ravel().tolist()
             if len(items) and all(isinstance(item, bool) for item in items):
                 return self._masked(what, np.array(items), numeric_only)
@@ -85,12 +85,11 @@ class Resolver:
         return np.array(list(dict.fromkeys(found)), np.int64)
 
     def _mask_at(self, what: str, path: str, unknown: str) -> Array:
+        schema = self.dataset.schema
         try:
-            series = open_series(path, what, self.reach)
+            values, self.masks[path] = stored(what, path, schema.names, schema.grid, self.reach)
         except SourceNotFoundError:
-            raise _unknown(what, unknown, self.dataset.schema) from None
-        self.masks[path] = series.stamp(None)
-        values = series.whole()
+            raise _unknown(what, unknown, schema) from None
         if values.dtype.kind == "O":
             values = np.array([{"true": 1, "false": 0}.get(str(value).strip().lower(), 2) for value in values])
         if not np.isin(values, (0, 1)).all():
@@ -159,60 +158,4 @@ class Resolver:
         positions = np.concatenate([found, targets])
         names = schema.names and tuple(schema.names[i] for i in positions)
         weight_name = None if weight is None or schema.names is None else schema.names[weight]
-        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name)
-
-
-def column_weights(spec: Any, variables: Variables, reach: Reach) -> "Array | None":
-    """A multiplier for each variable, from one for each variable or for each column of the source."""
-    if spec is None:
-        return None
-    used, grid = variables.positions[: variables.p], variables.grid
-    if isinstance(spec, str) and spec == "coslat":
-        return _coslat(grid)[used]
-    try:
-        values = np.asarray(_given_weights(spec, grid, reach), np.float64).ravel()
-    except (ValueError, TypeError) as error:
-        if isinstance(error, DataError | OptionError) or hasattr(error, "code"):
-            raise
-        raise OptionError("`column_weights` must be numbers, a source of numbers, or coslat.") from None
-    if len(values) not in (variables.p, variables.width):
-        raise OptionError(f"`column_weights` has {len(values):,} values. Give {variables.p:,}: one for each variable.")
-    values = values if len(values) == variables.p else values[used]
-    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
-        raise OptionError("`column_weights` must be finite, none of them negative, and not all zero.")
-    return values.copy()
-
-
-def _given_weights(spec: Any, grid: Grid | None, reach: Reach) -> Any:
-    if isinstance(spec, str):
-        if re.fullmatch(r"[-+.,\de ]*\d[-+.,\de ]*", spec):
-            return spec.split(",")
-        if grid and len(grid.shape) > 1:
-            shard = open_source(spec, Reading(dim=0), reach).shards[0]
-            if isinstance(shard, ArrayShard) and shard.tensor.shape == grid.shape:
-                values, dims = (shard.labels.decode or np.asarray)(shard.tensor.whole()), shard.labels.dims
-                return _on_grid(values, dims, grid) if dims else values
-        return open_series(spec, "column_weights", reach).whole()
-    if grid and hasattr(spec, "dims"):
-        return _on_grid(spec.to_numpy(), spec.dims, grid)
-    if grid and np.ndim(spec) == len(grid.shape) > 1:
-        return np.broadcast_to(spec, grid.shape)
-    return spec
-
-
-def _on_grid(values: Array, dims: tuple[str, ...], grid: Grid) -> Array:
-    order = np.argsort([grid.dims.index(dim) for dim in dims])
-    shape = [size if dim in dims else 1 for dim, size in zip(grid.dims, grid.shape, strict=True)]
-    return np.broadcast_to(values.transpose(order).reshape(shape), grid.shape).ravel()
-
-
-def _coslat(grid: Grid | None) -> Array:
-    for name, coordinate in grid.coords.items() if grid else ():
-        units = coordinate.attrs.get("units", "").lower()
-        described = coordinate.attrs.get("standard_name") == "latitude" or re.fullmatch(r"degrees?_?n(orth)?", units)
-        if grid and (described or name.lower() in _LATITUDES) and coordinate.values.dtype.kind in "iuf":
-            degrees = coordinate.values.astype(np.float64) * (180 / np.pi if units.startswith("rad") else 1)
-            if not (np.abs(degrees) <= 90.001).all():
-                raise DataError(f"The coordinate {quoted(name)} is not a latitude in degrees. Give weights as a list.")
-            return _on_grid(np.sqrt(np.cos(np.deg2rad(degrees)).clip(0)), coordinate.dims, grid)
-    raise OptionError("`column_weights` coslat needs a field with a coordinate of latitude, and this has none.")
+        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.dataset.na)

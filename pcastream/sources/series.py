@@ -24,6 +24,7 @@ class Series:
     stamp: Callable[[int | None], str]  # a fingerprint of them all, or of so many rows
     has_changed: Callable[[], bool] = bool
     overhead: int = 0  # the bytes that reading holds
+    index: Callable[[], "Array | None"] = lambda: None  # a label for each value, such as its gene
 
     def whole(self) -> Array:
         return concatenated(list(self.parts(0)) or [np.empty(0)])

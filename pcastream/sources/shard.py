@@ -44,6 +44,10 @@ class Batch:
         return dense(self.values)
 
 
+def counted_notes(notes: Counter[str]) -> list[str]:
+    return [note.replace("#", f"{count:,}", 1) for note, count in notes.items()]
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Consecutive rows of a shard. `read` runs in a worker.

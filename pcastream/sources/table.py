@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcastream.errors import DataError, quoted
+from pcastream.errors import DataError, listed, quoted
 from pcastream.rows import take_columns
 from pcastream.sources.buffers import buffer
 from pcastream.sources.shard import Batch, Request
@@ -28,8 +28,8 @@ def is_numeric(kind: Any) -> bool:
 
 def is_vector(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
-    listed = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return listed and is_numeric(kind.value_type)
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return is_list and is_numeric(kind.value_type)
 
 
 def vector_length(column: Any) -> int:
@@ -62,6 +62,8 @@ class Table:
             if reason := field.left_out or (has_vectors and not field.length and BESIDE_VECTOR):
                 left_out[len(names)] = reason
             names += [f"{field.name}[{i}]" for i in range(field.length)] if field.length else [field.name]
+        if len(vectors := [field.name for field in self.fields if field.length]) > 1:
+            notes = (*notes, f"The columns {listed(vectors)} each hold vectors. All count, unless `columns` picks.")
         return Schema(len(names), tuple(names) if named else None, left_out, notes=tuple(notes))
 
     def _owners(self, positions: Any) -> Array:

@@ -17,7 +17,7 @@ from pcastream.options import Reading, Summing
 from pcastream.solution import Recipe, content_hash, pack, unpack
 from pcastream.solving import Decomposer
 from pcastream.sources.dataset import Part
-from pcastream.sources.opening import open_series
+from pcastream.sources.per_column import stored
 from pcastream.sources.series import Series, held_series
 from pcastream.sources.shard import digest
 from pcastream.stats import Array
@@ -46,7 +46,9 @@ def _key_of(value: Any) -> Any:
     """An option as JSON, with a hash for an array."""
     if value is None or isinstance(value, str | int | float | tuple):
         return value
-    return held_series(np.asarray(value).ravel(), "").stamp(None)
+    labels = [value[dim] for dim in value.dims] if hasattr(value, "dims") else getattr(value, "axes", [])
+    stamps = [held_series(np.asarray(part).ravel(), "").stamp(None) for part in (value, *labels)]
+    return digest(stamps, np.shape(value), str(getattr(value, "dims", "")))
 
 
 class SpectrumCache:
@@ -165,11 +167,9 @@ class SumsCache:
         if self._dataset.find_parts(parts, in_order=in_order) is None:
             return False
         try:
-            if any(
-                open_series(path, "columns", fitting.reach).stamp(None) != stamp
-                for path, stamp in meta["masks"].items()
-            ):
-                return False
+            for path, stamp in meta["masks"].items():
+                if stored("columns", path, None, entry.tally.variables.grid, fitting.reach)[1] != stamp:
+                    return False
             if meta["weights"] is None:
                 return True
             weights = fitting.resolver.series("weights", fitting.options.weights)

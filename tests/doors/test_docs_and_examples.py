@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, store
-from serving import serving
 from sklearn.datasets import load_iris
 
 import pcastream
+from helpers import ROOT, store
+from serving import serving
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 pytestmark = pytest.mark.usefixtures("here")

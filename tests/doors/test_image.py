@@ -11,8 +11,9 @@ import zipfile
 
 import httpx
 import yaml
-from helpers import ROOT, B, assert_close, free_port, process, store, until
 from packaging.requirements import Requirement
+
+from helpers import ROOT, B, assert_close, free_port, process, store, until
 from serving import is_listening
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

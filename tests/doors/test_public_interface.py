@@ -4,10 +4,10 @@ import dataclasses
 import inspect
 
 import click
-from helpers import correlated
 
 import pcastream
 import pcastream.sklearn
+from helpers import correlated
 from pcastream.cli import commands
 from pcastream.options import FitOptions, ProjectOptions
 from pcastream_service.routes import analysis, fitting, jobs, models, operating, projecting

@@ -76,6 +76,8 @@ def test_a_column_of_weights_goes_on_weighting():
     assert_fits(model.update(frame[30:]), X, weights=w)
     with refused("weighted by column 'w'"):
         model.update(FRAME[30:])
+    with pytest.warns(UserWarning, match="each of these weighs 1"):
+        pcastream.fit(X, weights=w).update(X)
 
 
 @pytest.mark.parametrize(

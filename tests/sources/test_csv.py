@@ -51,6 +51,8 @@ SAVED = {
     "R's write.table": table(header=("a", "b", "c")).replace("row ", ""),
     "text with a newline": table().replace("row 3,", '"row,\n3",'),
     "a total": table() + f"Total,{','.join(map(str, X.sum(0)))}\n",
+    "totals and a footnote": table() + "Summe,1,2,3\nAverage,4,5,6\nSource: a survey,,,\n",
+    "units": table().replace("row 0,", ",cm,kg,%\nrow 0,"),
     "a byte that is not UTF-8": table().replace("row 3,", "Curaçao,").encode("cp1252"),
 }
 
@@ -113,6 +115,7 @@ def test_text_columns_are_reported():
         ("a;b\n1,234;2,500\n3,456;1,100\n", "`decimal`", {"decimal": ","}, [2.345, 1.8]),
         ("a;b\n1.234;2.500\n3.456;1.100\n", "`decimal`", {"decimal": ","}, [2345, 1800]),
         ("1,2,3\n0.5,0.1,7\n1.5,0.3,9\n", "`header`", {"header": True}, [1, 0.2, 8]),
+        ("id,400,410,420\ns,0.5,0.1,7\nt,1.5,0.3,9\n", "`header`", {"header": True}, [1, 0.2, 8]),
         ("a,b\n1,2\n3,6\n".encode("utf-16"), "`encoding`", {"encoding": "utf-16"}, [2, 4]),
         ("é,b\n1,2\n3,6\n".encode("cp1252"), "`encoding`", {"encoding": "cp1252"}, [2, 4]),
     ],
@@ -129,6 +132,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(text, cause, cure, m
         (table() + "last,1,2\n", "Line 42 .* has 3 values"),
         (table() + "last,1,2,3,4\n", "Line 42 .* has 5 values"),
         (table() + "last,1,inf,3\n", "infinite.*line 42"),
+        (table().replace("row 0,", "x,Bad,Bad,Bad\nrow 0,"), "'Bad' at line 2"),
         ("", "no table"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\nz,w\n", "No numeric column"),

@@ -104,3 +104,37 @@ def test_a_changed_latitude_is_noticed(field, here):
     first = cli("fit", "ocean.zarr/sst", "--column-weights", "coslat")
     xr.Dataset(coords={"lat": [-10, 0, 10, 20.0]}).to_zarr("ocean.zarr", mode="a")
     assert cli("fit", "ocean.zarr/sst", "--column-weights", "coslat")["model"] != first["model"]
+
+
+def test_masks_and_weights_go_by_their_labels(field, here):
+    mask = (field.lon < 2) & (field.lat > 0)
+    xr.Dataset({"sst": field, "mask": mask.astype("i1")}).to_zarr("ocean.zarr")
+    for source, columns in ((field, mask), ("ocean.zarr/sst", mask), ("ocean.zarr/sst", "ocean.zarr/mask")):
+        assert_fits(pcastream.Workspace().fit(source, columns=columns).model, sea(field[:, 2:, :2]))
+    with refused("'lat' of `column_weights` differs"):
+        pcastream.fit(field, column_weights=np.abs(field.lat + 5)[::-1])
+
+
+def test_renamed_axes_must_have_the_same_coordinates(field):
+    model, renamed = pcastream.fit(field, k=2), field.rename(lat="latitude", lon="longitude")
+    assert_close(model.project(renamed), model.project(field))
+    with refused("'lat' differs"):
+        model.project(renamed[:, ::-1])
+
+
+def test_a_stacked_field(field):
+    assert_fits(pcastream.fit(field.stack(cell=("lat", "lon"))), sea(field))
+
+
+def test_a_gap_is_placed_by_its_coordinates(field):
+    field[5, 2, 1] = np.nan
+    with refused("row 5, column 'lat=20.0 lon=1.0'"):
+        pcastream.fit(field)
+
+
+def test_months_that_xarray_appends_are_all_that_is_read(field, here):
+    field[:36].chunk(time=12).to_zarr("ocean.zarr")
+    cli("fit", "ocean.zarr/sst")
+    field[36:].to_zarr("ocean.zarr", append_dim="time")
+    assert cli("fit", "ocean.zarr/sst")["rows_read"] == 12
+    assert_fits(pcastream.Workspace().model(), sea(field))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -134,3 +135,32 @@ def test_data_frames():
     worded.loc[7, "c"] = "oops"
     with refused("'c' holds 'oops' at row 7"):
         pcastream.fit(worded)
+
+
+def test_a_labelled_series_goes_by_its_labels():
+    weights, model = pd.Series([4.0, 3, 2, 1], list("dcba")), pcastream.fit(FRAME)
+    assert_fits(pcastream.fit(FRAME, column_weights=weights), X, column_weights=[1, 2, 3, 4])
+    assert pcastream.fit(FRAME, columns=weights > 2).columns == ["c", "d"]
+    assert_close(model.project(FRAME.iloc[0][::-1]), model.project(X[0]))
+    assert model.update(FRAME.iloc[0]).n == 91
+
+
+def test_pandas_own_column_numbers_count_as_names():
+    model = pcastream.fit(pd.DataFrame(X))
+    assert_close(model.project(pd.DataFrame(X)[[2, 1, 3, 0]]), model.project(X))
+
+
+def test_numbers_that_sort_otherwise_as_text_get_a_warning(here):
+    for i in (1, 2, 10):
+        np.save(f"part{i}.npy", X)
+    with pytest.warns(UserWarning, match="'part10.npy' comes before 'part2.npy'"):
+        pcastream.fit(X).project("part*.npy")
+
+
+def test_a_model_remembers_its_markers_of_missing(here):
+    np.save("x.npy", marked := np.vstack([X, [1, -200, 3, 4]]))
+    pcastream.fit("x.npy", na=-200, missing="drop").save("m.npz")
+    model = pcastream.load("m.npz")
+    assert_fits(model.update(marked), np.vstack([X, X]))
+    for rows in (marked, "x.npy", da.from_array(marked, 10)):
+        assert np.isnan(model.project(rows)[-1]).all()

@@ -21,6 +21,10 @@ def cells(rng):
 
 @pytest.fixture(params=[2, 3])
 def version(request):
+    if not hasattr(anndata.settings, "zarr_write_format"):  # later releases follow zarr
+        with zarr.config.set({"default_zarr_format": request.param}):
+            yield
+        return
     with anndata.settings.override(zarr_write_format=request.param):
         yield
 
@@ -35,6 +39,22 @@ def test_genes_masks_and_labels(cells, dense, version, here):
     assert answer["columns"] == list(cells.var_names[::3])
     assert_fits(pcastream.Workspace().model(), x[:, ::3])
     assert cli("sample")["labels"] == list(cells.obs.kind)
+
+
+def test_a_mask_from_another_store_goes_by_gene(cells, here):
+    cells.write_zarr("cells.zarr"), cells[:, ::-1].copy().write_zarr("reversed.zarr")
+    assert set(pcastream.fit("reversed.zarr", columns="cells.zarr/var/highly_variable").columns) == {
+        *cells.var_names[::3]
+    }
+
+
+@pytest.mark.parametrize("out", ["X_pca", "X", "obs/kind", "obsm/deeper/X_pca"])
+def test_scores_cannot_break_the_store(cells, out, here):
+    cells.X = cells.X.toarray()
+    cells.write_zarr("cells.zarr")
+    with refused("obsm|more than results"):
+        pcastream.project(pcastream.fit(cells.X, k=2), cells.X, f"cells.zarr/{out}", overwrite=True)
+    assert anndata.read_zarr("cells.zarr").shape == (400, 30)
 
 
 def test_a_changed_mask_is_noticed(cells, here):

@@ -110,6 +110,12 @@ def test_absent_chunks_are_counted(options, count, tmp_path):
     assert_fits(model, zarr.open_array(path)[:])
 
 
+def test_a_lost_chunk_is_named_as_the_cause_of_nan(tmp_path):
+    chunk_files(path := store(tmp_path / "x.zarr", X, fill_value=np.nan))[0].unlink()
+    with refused("absent from the grid: 1"):
+        pcastream.fit(path)
+
+
 class Payload:
     def __reduce__(self):
         return Path("ran").touch, ()

@@ -33,6 +33,7 @@ router = APIRouter(tags=["projecting"])
 _SMALL_BODY, _SMALL_PRODUCT = 1 << 16, 1 << 22
 _PROJECT = dict.fromkeys(("rows", "model", *client_options(ProjectOptions)))
 _RECONSTRUCT = ("scores", "model", "whiten")
+_PLAIN = {"rows", "model", "k", "whiten", "dtype"}
 _READING = frozenset(Reading.declared())
 _DEFAULTS = Projecting()
 
@@ -48,10 +49,10 @@ async def project(request: Request) -> Response:
         )
     given = submission.options()
     # The usual request is answered here and now: a thread would cost more than its product.
-    solution, rows = context.shelf.loaded(given.get("model")), given.get("rows")
-    plain = media != CSV and isinstance(rows, Rows) and given.keys() <= {"rows", "model", "k", "whiten", "dtype"}
-    if plain and solution and rows and len(rows) * solution.spectrum.axes.size <= _SMALL_PRODUCT:
-        return _projected(context, given, media, solution)
+    if media != CSV and isinstance(rows := given.get("rows"), Rows) and given.keys() <= _PLAIN:
+        solution = context.shelf.loaded(given.get("model"))
+        if solution and len(rows) * solution.spectrum.axes.size <= _SMALL_PRODUCT:
+            return _projected(context, given, media, solution)
     return await to_thread.run_sync(_projected, context, given, media)
 
 
