@@ -19,8 +19,8 @@ from benchmarks import contenders, data
 from benchmarks.timing import Bench, table
 from pcastream.engine import summing
 from pcastream.stats.sample import Sampler
-from pcastream.workspace.cache import SumsCache
 from pcastream.workspace.shelf import Shelf
+from pcastream.workspace.tallies import SumsCache
 
 
 @contextmanager

@@ -7,11 +7,12 @@ from typing import Any
 
 from pcastream.engine import no_progress
 from pcastream.fitting import Fitting, from_matrix
+from pcastream.merging import merged
 from pcastream.model import Model, load, solution_of, warn_all
 from pcastream.options import FLAG, FitOptions, ProjectOptions, Running, UpdateOptions
 from pcastream.projecting import Projection
 from pcastream.sinks.choosing import output_path
-from pcastream.solving import decomposer, merged, refitted
+from pcastream.solving import decomposer, refitted
 from pcastream.sources.paths import Reach
 from pcastream.updating import sum_increment
 
@@ -56,7 +57,8 @@ def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: b
 
 
 def refit(model: Model, options: Mapping[str, Any]) -> Model:
-    solution = refitted(solution_of(model), options, Reach(), decomposer(Running.among(options)))
+    decompose = decomposer(Running.among(options), solution_of(model).nbytes)
+    solution = refitted(solution_of(model), options, Reach(), decompose)
     warn_all(solution.warnings(), stacklevel=4)
     return Model(solution)
 

@@ -12,12 +12,13 @@ from pcastream.engine import Progress
 from pcastream.engine.iterating import Iteration
 from pcastream.engine.runners import runs_here
 from pcastream.engine.summing import LAND, Summation, Tally
-from pcastream.errors import DataError, OptionError, quoted
+from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.options import Decomposing, FitOptions, Reading, Running, Selecting, whole
 from pcastream.solution import Recipe, Solution
 from pcastream.solving import Decomposer, check_request, solve, with_chosen_k
 from pcastream.sources.arrays import ArrayShard
-from pcastream.sources.opening import column_of, open_series, open_source, read_whole
+from pcastream.sources.beside import column_of, open_series, read_whole
+from pcastream.sources.opening import open_source
 from pcastream.sources.paths import Reach
 from pcastream.sources.per_column import column_weights
 from pcastream.sources.selection import Resolver
@@ -116,26 +117,31 @@ class Fitting:
                 Solution(variables, sums, replace(recipe, precision="exact"), tally.spectrum), self.options
             )
         sums.check_usable()
+        if empty := np.flatnonzero(sums.observed == 0).tolist():
+            raise DataError(f"Column {listed(map(variables.label, empty))} has no value to take a mean of. Exclude it.")
         return solve(variables, sums, recipe, self.options, decompose)
 
     def read_labels(self, tally: Tally) -> Array:
         """The labels of the sample's rows, from the label's column alone."""
-        label, positions = self.label, tally.summary.sample.positions
-        series = column_of(self.dataset, label) if isinstance(label, int) else label
+        series = column_of(self.dataset, self.label) if isinstance(self.label, int) else self.label
         assert series is not None
-        if series.rows not in (None, tally.summary.rows):
-            raise series.mismatch(f"{tally.summary.rows:,}")
+        return series.at(self._row_numbers(tally), tally.summary.rows)
+
+    def _row_numbers(self, tally: Tally) -> Array:
+        """Where the sample's rows lie. A shard that arrived later was summed last, wherever its name puts it."""
+        positions = tally.summary.sample.positions
         shards = self.dataset.identities and self.dataset.find_parts(tally.parts, in_order=False)
-        if shards:  # a shard that arrived later was summed last, wherever its name puts it
-            rows = np.array([part.rows for part in tally.parts])
-            summed_at, order = np.cumsum(rows) - rows, np.argsort(shards)
-            lies_at = np.empty_like(rows)
-            lies_at[order] = np.cumsum(rows[order]) - rows[order]
-            positions = positions + (lies_at - summed_at)[np.searchsorted(summed_at, positions, "right") - 1]
-        return series.at(positions)
+        if not shards or shards == sorted(shards):
+            return positions
+        rows = np.array([part.rows for part in tally.parts])
+        summed_at, order = np.cumsum(rows) - rows, np.argsort(shards)
+        lies_at = np.empty_like(rows)
+        lies_at[order] = np.cumsum(rows[order]) - rows[order]
+        return positions + (lies_at - summed_at)[np.searchsorted(summed_at, positions, "right") - 1]
 
     def sample(self, tally: Tally, labels: Callable[[Tally], Array]) -> Sample:
-        sample = tally.summary.sample
+        sample, numbers = tally.summary.sample, self._row_numbers(tally)
+        sample = sample if numbers is sample.positions else replace(sample, row_numbers=numbers)
         if self.options.label is None:
             return replace(sample, labels=None)
         return replace(sample, labels=labels(tally) if sample.labels is None else sample.labels, label=self.label_name)
@@ -169,6 +175,7 @@ def from_matrix(sigma: Any, given: Mapping[str, Any], reach: Reach, decompose: D
     except (ValueError, TypeError) as error:
         raise error if hasattr(error, "code") else DataError("`mean` must be numbers, one for each variable.") from None
     sums = covariance_sums(matrix, mean, None if n is None else whole(2)("n", n))
+    del matrix
     if not choice.center and n is None:
         raise OptionError("`center` false needs the number of rows, and this covariance came without. Give `n`.")
     names = dataset.schema.names

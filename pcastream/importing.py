@@ -12,8 +12,8 @@ from pcastream.engine.mapping import Mapping
 from pcastream.engine.plan import Needs
 from pcastream.errors import ConflictError, DataError, OptionError, SourceError, quoted
 from pcastream.options import ImportOptions, Reading
+from pcastream.packing import pack_grid
 from pcastream.sinks.zarr_store import append_rows, write_rows
-from pcastream.solution import pack_grid
 from pcastream.sources.arrays import ArrayShard
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.opening import IMPORT_VERSION, IMPORTED, open_for, open_source

@@ -90,8 +90,7 @@ class Model:
     @property
     def std(self) -> Array:
         """(p,), about the mean, with divisor n-1."""
-        sums = self._solution.sums
-        return np.sqrt(sums.squares()[: self.p] / sums.divisor)
+        return self._solution.std
 
     @property
     def eigenvalues(self) -> Array:
@@ -173,7 +172,7 @@ class Model:
             return result[0] if held.single else result
         from pcastream.projecting import apply_to_source
 
-        result, notes = apply_to_source(function, rows, self._solution.variables, lazy=lazy)
+        result, notes = apply_to_source(function, rows, self._solution, lazy=lazy)
         warn_all(notes, stacklevel=4)
         return result
 

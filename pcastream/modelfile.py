@@ -9,7 +9,8 @@ import numpy as np
 from pcastream import archive
 from pcastream.errors import ModelFileError, ModelNotFoundError, quoted
 from pcastream.options import Summing
-from pcastream.solution import Recipe, Solution, unpack
+from pcastream.packing import unpack
+from pcastream.solution import Recipe, Solution
 from pcastream.stats import Array
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum

@@ -10,25 +10,28 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pcastream.engine import Progress, no_progress
+from pcastream.engine.machine import memory_limit
 from pcastream.engine.mapping import Mapping, map_lazily
 from pcastream.engine.plan import Needs
-from pcastream.errors import DataError, OptionError, listed
+from pcastream.errors import DataError, LimitError, OptionError, listed
 from pcastream.options import ProjectOptions, Reading, Running
 from pcastream.scoring import Scored, Scorer
 from pcastream.sinks.choosing import write_results
 from pcastream.sinks.results import About, Results
+from pcastream.sinks.zarr_store import is_group
 from pcastream.solution import Solution
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.opening import open_for
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver
-from pcastream.sources.series import Series, held_series
+from pcastream.sources.series import Series, held_series, plain
 from pcastream.sources.shard import Request, concatenated, counted_notes
 from pcastream.sources.tensor import Lazy
 from pcastream.stats import Array
 from pcastream.stats.projection import TILE_CELLS
 from pcastream.stats.values import BadValueError, numeric_markers, with_gaps_at
-from pcastream.variables import Variables
+
+_BYTES_FOR_A_NUMBER_IN_JSON = 80
 
 
 def _needs(p: int, k: int, output: int, copies: int = 2) -> Needs:
@@ -41,20 +44,20 @@ def _needs(p: int, k: int, output: int, copies: int = 2) -> Needs:
     )
 
 
-def _locate(variables: Variables, dataset: Dataset) -> tuple[Array, list[str]]:
+def _locate(solution: Solution, dataset: Dataset) -> tuple[Array, list[str]]:
+    variables, missing = solution.variables, solution.recipe.missing
     dataset.stamp()
-    schema, notes = dataset.schema, list(dataset.schema.notes)
-    if schema.names and not (variables.names or variables.grid or all(map(str.isdigit, schema.names))):
-        notes.append("The model's columns have no names, so the rows were matched to them by position.")
-    return variables.locate(schema), notes
+    for shard in dataset.shards if missing != "error" else ():
+        shard.keep_empty_rows()  # so that the scores line up with the rows
+    return variables.locate(dataset.schema), variables.matching_notes(dataset.schema)
 
 
 def apply_to_source(
-    function: Callable[[Any], Array], source: Any, variables: Variables, *, lazy: bool
+    function: Callable[[Any], Array], source: Any, solution: Solution, *, lazy: bool
 ) -> tuple[Any, list[str]]:
     """The function of every row, and any warnings. With `lazy`, a Dask array gives a Dask array."""
-    dataset = open_for(variables, source, Reading(), Reach())
-    (columns, notes), shard = _locate(variables, dataset), dataset.shards[0]
+    dataset = open_for(solution.variables, source, Reading(), Reach())
+    (columns, notes), shard = _locate(solution, dataset), dataset.shards[0]
     tensor, labels = getattr(shard, "tensor", None), getattr(shard, "labels", None)
     empty = function(np.empty((0, len(columns))))
     if lazy and len(dataset.shards) == 1 and isinstance(tensor, Lazy) and labels:
@@ -102,7 +105,7 @@ class Projection:
     ) -> None:
         self.scorer, self._options, self._progress = Scorer(solution, options), options, progress
         self.dataset = dataset = open_for(solution.variables, source, options, reach)
-        columns, self._notes = _locate(solution.variables, dataset)
+        columns, self._notes = _locate(solution, dataset)
         kept = self._kept(Resolver(dataset, reach))
         self._request = Request(columns, tuple(value for value in kept.values() if isinstance(value, int)))
         self._series = [value for value in kept.values() if isinstance(value, Series)]
@@ -130,7 +133,9 @@ class Projection:
         if all(coordinate is not None for coordinate in found):
             self._dim = name = str(found[0].name)
             if name not in self._names:
-                self._series.append(held_series(concatenated([coordinate.to_numpy() for coordinate in found]), name))
+                values = concatenated([coordinate.to_numpy() for coordinate in found])
+                stacked = len(values) and isinstance(values[0], tuple)
+                self._series.append(held_series(plain(values) if stacked else values, name))
                 self._arriving.append(name)
                 self._names.insert(0, name)
 
@@ -166,7 +171,12 @@ class Projection:
 
     def in_memory(self) -> tuple[Scored, dict[str, Array]]:
         """Everything at once, contributions included, for a source that is small."""
-        mapped = list(self._start(self.scorer, self.scorer.k))
+        mapped, cells, scorer = [], 0, self.scorer
+        width, memory = scorer.k + 2 * scorer.solution.p * self._options.diagnose, memory_limit(self._options)
+        for part in self._start(scorer, scorer.k):
+            mapped.append(part)
+            if (cells := cells + width * len(part[0].scores)) * _BYTES_FOR_A_NUMBER_IN_JSON > memory:
+                raise LimitError("So many results cannot be held in `memory`. Stream them as CSV, or to a file.")
         if not mapped:
             raise DataError("There are no rows to project. Give some.")
         kept = {name: np.concatenate([columns[name] for _, columns in mapped]) for name in self._names}
@@ -177,6 +187,9 @@ class Projection:
         for identity in filter(None, (shard.identity for shard in self.dataset.shards)):
             if Path(identity).is_relative_to(target) or Path(target).is_relative_to(identity):
                 raise OptionError("`out` would replace the source, or a part of it. Give another path.")
+        folder = Path(self.dataset.family or os.devnull)
+        if folder in Path(target).parents and not is_group(folder):
+            raise OptionError("`out` lies in the source's folder, where it would pass for data. Give another path.")
         if out.suffix.lower() != ".npy":
             self.carry_coordinate()
         write_results(out, self.about, self.results(), overwrite=overwrite)

@@ -43,7 +43,6 @@ def fitted(solution: Solution, name: str, rows_read: int, started: float, warnin
 
 
 def described(solution: Solution, name: str | None, names: list[str]) -> Report:
-    sums, p = solution.sums, solution.p
     return {
         "model": solution.id,
         "name": name,
@@ -53,8 +52,8 @@ def described(solution: Solution, name: str | None, names: list[str]) -> Report:
         "method": "iterative" if solution.is_iterative else "covariance",
         "residual": solution.spectrum.residual,
         "targets": solution.variables.targets,
-        "mean": sums.mean[:p],
-        "std": np.sqrt(sums.squares()[:p] / sums.divisor),
+        "mean": solution.sums.mean[: solution.p],
+        "std": solution.std,
         "components": solution.spectrum.axes,
     }
 
@@ -73,7 +72,7 @@ def sample(solution: Solution, k: int | None = None) -> Report:
     pve = solution.scree().pve[: scores.shape[1]]
     return {
         "model": solution.id,
-        "rows": found.positions,
+        "rows": found.positions if found.row_numbers is None else found.row_numbers,
         "scores": scores,
         "pve": pve,
         "label": found.label,

@@ -134,6 +134,11 @@ class Rows:
     def _is_number(self, cell: Any) -> bool:
         return isinstance(cell, numbers.Real | Decimal | np.bool_) and not (self._strict and isinstance(cell, bool))
 
+    def check_names(self, variables: Variables) -> None:
+        """The order of a mapping's keys means nothing."""
+        if self.named and variables.names is None:
+            raise DataError("The rows have names, and the model's columns have none. Give each row as a list.")
+
     def left_out(self) -> dict[int, str]:
         """The named columns that hold no number at all."""
         numeric, other = set[str](), set[str]()

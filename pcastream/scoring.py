@@ -71,8 +71,7 @@ class Scorer:
 
 def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables) -> T:
     """Match rows in memory to the model's variables, and call `function` on them."""
-    if rows.named and variables.names is None:
-        raise DataError("The rows have names, and the model's columns have none. Give each row as a list.")
+    rows.check_names(variables)
     as_they_are = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
     positions: Any = range(variables.p) if as_they_are else variables.locate(rows.schema)
     try:

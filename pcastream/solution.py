@@ -1,22 +1,22 @@
 """The state of one fit, and what follows from it. `Model` is its public face."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from pcastream.errors import DataError, InputError, OptionError, listed
+from pcastream.packing import content_hash, pack
 from pcastream.stats import Array, analysis, krylov, monitoring, spectrum
 from pcastream.stats.projection import Projector
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree, scree, splits_a_tie
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums
-from pcastream.variables import Coordinate, Grid, Variables
+from pcastream.variables import Variables
 
 ID_LENGTH = 16
 
@@ -64,6 +64,15 @@ class Solution:
     def is_iterative(self) -> bool:
         return self.sums.second.ndim == 1
 
+    @property
+    def std(self) -> Array:
+        return spectrum.spreads(self.sums, center=True)[: self.p]
+
+    @property
+    def nbytes(self) -> int:
+        matrices = (self.sums.second, self.sums.cross, self.sums.pairs, self.spectrum.axes)
+        return sum(matrix.nbytes for matrix in matrices if matrix is not None)
+
     def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """All that affects an answer: what the file holds, and what the id hashes."""
         meta, arrays = pack(self.variables, self.sums)
@@ -104,7 +113,7 @@ class Solution:
     @cached_property
     def _significant(self) -> Array:
         values = self.spectrum.eigenvalues
-        return np.where(spectrum.significant(values, self.p, self.recipe.precision), values, 0.0)
+        return np.where(values > spectrum.rounding_level(values, self.p, self.recipe.precision), values, 0.0)
 
     @cached_property
     def projector(self) -> Projector:
@@ -158,8 +167,8 @@ class Solution:
             return self
         if k > self.p:
             raise OptionError(f"`k` is {k}, and there are only {self.p} variables. Give 1 to {self.p}.")
-        whole = spectrum.decompose(self.sums, self.factors, center=self.recipe.center)
-        return self._remembered("whole", lambda: replace(self, spectrum=whole))
+        decompose = partial(spectrum.decompose, self.sums, self.factors, center=self.recipe.center)
+        return self._remembered("whole", lambda: replace(self, spectrum=decompose()))
 
     def regression(self, k: int | None) -> analysis.Regression:
         if not self.variables.targets:
@@ -216,6 +225,19 @@ class Solution:
             if len(constant):
                 names = listed(self.variables.label(column) for column in constant.tolist())
                 found.append(f"Column {names} is constant, so `scale` leaves it as it is and it adds no variance.")
+        variances = (spectrum.spreads(self.sums, center=self.recipe.center)[: self.p] * self.factors) ** 2
+        floor = spectrum.rounding_level(self.spectrum.eigenvalues, self.p, self.recipe.precision)
+        if self._significant[self.k - 1] == 0 and (lost := np.flatnonzero((variances > 0) & (variances <= floor))).size:
+            found.append(
+                f"Column {listed(map(self.variables.label, lost.tolist()))} varies so much less than the others that "
+                "whitening, regression and T² take it for rounding. Use `scale`, or `precision` exact."
+            )
+        gappy = self.sums.observed[self.p :] < self.sums.weight * (1 - 1e-9)
+        if filled := list(compress(self.variables.targets, gappy)):
+            found.append(
+                f"Gaps in the target {listed(filled)} were filled with its mean, which pulls the coefficients towards "
+                "zero. `missing` drop would not."
+            )
         if (residual := self.spectrum.residual or 0) > krylov.TOLERANCE:
             found.append(
                 f"The iterative fit did not converge: its residual is {residual:.1e}, above {krylov.TOLERANCE:.0e}, "
@@ -229,53 +251,3 @@ class Solution:
                 "kept is not well determined. Another `k` would be steadier."
             )
         return found
-
-
-def content_hash(meta: dict[str, Any], arrays: dict[str, Array]) -> str:
-    digest = hashlib.sha256(json.dumps(meta, sort_keys=True).encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name}{array.dtype.str}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
-
-
-def pack_grid(grid: Grid) -> tuple[dict[str, Any], dict[str, Array]]:
-    coords = [{"name": name, "dims": c.dims, "attrs": c.attrs} for name, c in grid.coords.items()]
-    arrays = {f"coordinate_{i}": coordinate.values for i, coordinate in enumerate(grid.coords.values())}
-    return {"dims": grid.dims, "shape": grid.shape, "coords": coords}, arrays
-
-
-def unpack_grid(meta: dict[str, Any], arrays: dict[str, Array]) -> Grid:
-    coords = {
-        c["name"]: Coordinate(tuple(c["dims"]), arrays[f"coordinate_{i}"], dict(c["attrs"]))
-        for i, c in enumerate(meta["coords"])
-    }
-    return Grid(tuple(meta["dims"]), tuple(meta["shape"]), coords)
-
-
-def pack(variables: Variables, sums: Sums) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Variables and sums as JSON values and arrays."""
-    grid, arrays = pack_grid(variables.grid) if variables.grid else (None, {})
-    meta = {name: getattr(variables, name) for name in ("p", "names", "width", "weight_position", "weight_name", "na")}
-    meta |= {"grid": grid, "n": sums.n, "weight": sums.weight, "weight2": sums.weight2}
-    arrays["positions"] = variables.positions.astype(np.int64, copy=False)
-    for name in ("shift", "first", "second", "cross", "pairs"):
-        if (array := getattr(sums, name)) is not None:
-            arrays[name] = array
-    return meta, arrays
-
-
-def unpack(meta: dict[str, Any], arrays: dict[str, Array]) -> tuple[Variables, Sums]:
-    variables = Variables(
-        meta["p"],
-        arrays["positions"],
-        None if meta["names"] is None else tuple(meta["names"]),
-        meta["width"],
-        meta["grid"] and unpack_grid(meta["grid"], arrays),
-        meta["weight_position"],
-        meta["weight_name"],
-        tuple(meta["na"]),
-    )
-    totals = meta["n"], meta["weight"], meta["weight2"]
-    sums = Sums(*totals, arrays["shift"], arrays["first"], arrays["second"], arrays.get("cross"), arrays.get("pairs"))
-    return variables, sums

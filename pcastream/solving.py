@@ -1,31 +1,33 @@
-"""Sums to a solution: the choice of k, and what makes a new model of old ones without reading data."""
+"""Sums to a solution: the decomposition, the choice of k, and refits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pcastream.engine.machine import blas_threads, memory_limit, thread_limit
-from pcastream.engine.plan import too_little_memory
-from pcastream.errors import DataError, InputError, OptionError, listed, quoted
+from pcastream.engine.plan import SLACK, too_little_memory
+from pcastream.errors import OptionError, listed, quoted
 from pcastream.options import Decomposing, Running
 from pcastream.solution import Recipe, Solution
 from pcastream.sources.paths import Reach
 from pcastream.sources.per_column import column_weights
-from pcastream.stats import Array, spectrum
+from pcastream.stats import spectrum
 from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
-from pcastream.stats.sums import Sums, merge
+from pcastream.stats.sums import Sums
 from pcastream.variables import Variables
 
 # Finds the whole spectrum of so many variables; a workspace passes one that remembers.
 Decomposer = Callable[[Sums, Recipe, int], Spectrum]
 
 
-def decomposer(running: Running) -> Decomposer:
+def decomposer(running: Running, held: int = 0) -> Decomposer:
+    """`held` is the bytes of any models that the new one is made from."""
+
     def decompose(sums: Sums, recipe: Recipe, p: int) -> Spectrum:
-        needed = spectrum.decomposition_bytes(p, "error" if sums.pairs is None else "mean")
+        needed = spectrum.decomposition_bytes(p, "error" if sums.pairs is None else "mean") + held + SLACK
         if p > 256 and needed > (memory := memory_limit(running)):
             raise too_little_memory(needed, memory, for_columns=True)
         with blas_threads(thread_limit(running)):
@@ -46,11 +48,8 @@ def solve(variables: Variables, sums: Sums, recipe: Recipe, choice: Decomposing,
     check_request(variables, recipe, choice.k)
     if sums.n:
         sums.check_usable()
-    if len(empty := np.flatnonzero(sums.observed == 0)):
-        raise DataError(
-            f"Column {listed(map(variables.label, empty.tolist()))} has no value to take a mean of. Exclude it."
-        )
-    spectrum.check_magnitudes(sums, center=recipe.center, scale=recipe.scale)
+    # Under a half-life, the spread of a column that has come to rest dwindles without end.
+    spectrum.check_magnitudes(sums, center=recipe.center, scale=recipe.scale and recipe.half_life is None)
     return with_chosen_k(Solution(variables, sums, recipe, decompose(sums, recipe, variables.p)), choice)
 
 
@@ -83,7 +82,9 @@ def refitted(solution: Solution, given: Mapping[str, Any], reach: Reach, decompo
             f"A refit reads no data, so it cannot take {listed(unread)}. It takes: {', '.join(Decomposing.declared())}."
         )
     choice, old = Decomposing.parse(given), solution.recipe
-    recipe = replace(old, **{name: getattr(choice, name) for name in ("center", "scale") if name in given})
+    recipe = replace(
+        old, **{name: getattr(choice, name) for name in ("center", "scale") if given.get(name) is not None}
+    )
     if "column_weights" in given:
         recipe = replace(recipe, column_weights=column_weights(choice.column_weights, solution.variables, reach))
     if choice.k is None and choice.variance is None:
@@ -104,62 +105,3 @@ def recipe_difference(a: Recipe, b: Recipe) -> str | None:
         if mine != theirs and name != "precision":
             return f"`{name}` is {quoted(mine)} in one and {quoted(theirs)} in another"
     return None if np.array_equal(a.column_weights, b.column_weights) else "their `column_weights` differ"  # type: ignore[arg-type]
-
-
-def _order_of(first: Variables, other: Variables) -> "Array | None":
-    """Where `other` has each of the columns of `first`; None if in the same places."""
-    if first.names and other.names and first.names != other.names:
-        for kind, part in (("variable", slice(first.p)), ("target", slice(first.p, None))):
-            theirs = other.names[: other.p] if kind == "variable" else other.names[other.p :]
-            if odd := sorted(set(first.names[part]) ^ set(theirs)):
-                raise DataError(f"only one has the {kind} {listed(odd)}")
-        if len(set(first.names)) < len(first.names) or len(other.names) != len(first.names):
-            raise DataError("their columns repeat a name, and are in different orders")
-        places = {name: i for i, name in enumerate(other.names)}
-        return np.array([places[name] for name in first.names])
-    if (first.p, len(first.positions)) != (other.p, len(other.positions)):
-        raise DataError(
-            f"one has {first.p:,} variables and {len(first.targets)} targets, "
-            f"another {other.p:,} and {len(other.targets)}"
-        )
-    if (first.names is None) != (other.names is None):
-        raise DataError("one has column names, and another has none")
-    cells = first.grid.cells_in(other.grid)[first.positions] if first.grid and other.grid else first.positions
-    if first.names or np.array_equal(cells, other.positions):
-        return None
-    if not np.array_equal(np.sort(cells), np.sort(other.positions)) or first.targets:
-        raise DataError("they use different columns or cells of their sources")
-    ascending = np.argsort(other.positions)
-    return ascending[np.searchsorted(other.positions[ascending], cells)]
-
-
-def comparable_sums(first: Solution, other: Solution) -> Sums:
-    """The sums of `other` with the columns of `first`. Refuses models that describe different things."""
-    try:
-        order, recipe = _order_of(first.variables, other.variables), other.recipe
-        if order is not None and recipe.column_weights is not None:
-            recipe = replace(recipe, column_weights=recipe.column_weights[order[: other.p]])
-        if difference := recipe_difference(first.recipe, recipe):
-            raise DataError(difference)
-    except DataError as error:
-        cause = str(error).rstrip(".")
-        raise DataError(f"The models {first.id} and {other.id} cannot be merged: {cause}. Fit them alike.") from None
-    return other.sums if order is None else other.sums.take(order)
-
-
-def merged(solutions: Sequence[Solution], decompose: Decomposer) -> tuple[Solution, list[str]]:
-    if not solutions:
-        raise InputError("There are no models to merge. Give some.")
-    for solution in solutions:
-        solution.need_full_sums("A merge")
-        solution.need_rows("A merge")
-    first = solutions[0]
-    sums = merge(*(comparable_sums(first, solution) for solution in solutions))
-    fast = any(solution.recipe.precision == "fast" for solution in solutions)
-    recipe = replace(first.recipe, precision="fast" if fast else "exact")
-    markers = tuple(sorted({marker for solution in solutions for marker in solution.variables.na}))
-    found = solve(
-        replace(first.variables, na=markers), sums, recipe, Decomposing(k=max(s.k for s in solutions)), decompose
-    )
-    repeated = len({solution.id for solution in solutions}) < len(solutions)
-    return found, ["A model is given more than once, so its rows count more than once."] * repeated

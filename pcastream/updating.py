@@ -9,9 +9,10 @@ from pcastream.engine import Progress
 from pcastream.engine.runners import runs_here
 from pcastream.engine.summing import Summary, Summation
 from pcastream.errors import ConflictError, DataError
+from pcastream.merging import comparable_sums
 from pcastream.options import Decomposing, UpdateOptions
 from pcastream.solution import Solution
-from pcastream.solving import Decomposer, comparable_sums, solve
+from pcastream.solving import Decomposer, solve
 from pcastream.sources.opening import open_for
 from pcastream.sources.paths import Reach
 from pcastream.sources.selection import Resolver
@@ -51,6 +52,11 @@ class Increment:
         return replace(joined, label=sample.label)
 
 
+def held_by_an_update(solution: Solution) -> int:
+    """The bytes of the former model, the new sums and their samples, beside those of a fit."""
+    return 2 * solution.nbytes + 4 * 8 * solution.p * sample_size(solution.p)
+
+
 def sum_increment(
     solution: Solution, source: Any, options: UpdateOptions, reach: Reach, progress: Progress
 ) -> Increment:
@@ -61,13 +67,24 @@ def sum_increment(
     variables = replace(solution.variables, positions=solution.variables.locate(dataset.schema, targets=True))
     weights = Resolver(dataset, reach).column("weights", options.weights)
     if weights is None:
-        weights = solution.variables.locate_weights(dataset.schema)
+        beside = variables.weight_name and dataset.companion(variables.weight_name)
+        weights = beside or variables.locate_weights(dataset.schema)
     seen = int(solution.sample.positions.max(initial=0)) + 1 if solution.sample else 0
     summation = Summation(
-        dataset, variables, solution.recipe, options, weights, first_position=max(seen, solution.sums.n)
+        dataset,
+        variables,
+        solution.recipe,
+        options,
+        weights,
+        first_position=max(seen, solution.sums.n),
+        held=held_by_an_update(solution),
     )
     tally, _ = summation.run(progress)
-    notes = [*dataset.schema.notes, *counted_notes(tally.summary.notes), *runs_here(dataset, options)]
+    notes = [
+        *variables.matching_notes(dataset.schema),
+        *counted_notes(tally.summary.notes),
+        *runs_here(dataset, options),
+    ]
     if weights is None and solution.recipe.half_life is None and solution.sums.weight != solution.sums.n:
         notes.append("The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`.")
     return Increment(solution, tally.summary, notes)

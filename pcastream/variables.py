@@ -36,19 +36,21 @@ class Grid:
     def cells_in(self, other: "Grid") -> Array:
         """Where each of this grid's cells lies in `other`, which may order its axes differently."""
         cells = np.arange(np.prod(other.shape)).reshape(other.shape)
-        if sorted(self.dims) == sorted(other.dims):
-            cells = cells.transpose([other.dims.index(dim) for dim in self.dims])
+        # Axes go by name, and those with other names by their order.
+        unmatched = ([dim for dim in a.dims if dim not in b.dims] for a, b in ((self, other), (other, self)))
+        renamed = dict(zip(*unmatched, strict=False))
+        if len(self.dims) == len(other.dims):
+            cells = cells.transpose([other.dims.index(renamed.get(dim, dim)) for dim in self.dims])
         if cells.shape != self.shape:
             raise DataError(
                 f"The field has axes {other._axes()}, where {self._axes()} are due. Check it, or regrid it."
             )
-        # Axes with other names go by their order.
-        renamed = {} if sorted(self.dims) == sorted(other.dims) else dict(zip(self.dims, other.dims, strict=True))
         for name, mine in self.coords.items():
-            theirs = other.coords.get(renamed.get(name, name))
-            if theirs and sorted(theirs.dims) == sorted(dims := [renamed.get(dim, dim) for dim in mine.dims]):
-                if not same_values(mine.values, theirs.values.transpose([theirs.dims.index(dim) for dim in dims])):
-                    raise DataError(f"The coordinate {quoted(name)} differs from the earlier one. Sort or regrid it.")
+            theirs, dims = other.coords.get(renamed.get(name, name)), [renamed.get(dim, dim) for dim in mine.dims]
+            if not theirs or sorted(theirs.dims) != sorted(dims):
+                continue
+            if not same_values(mine.values, theirs.values.transpose([theirs.dims.index(dim) for dim in dims])):
+                raise DataError(f"The coordinate {quoted(name)} differs from the earlier one. Sort or regrid it.")
         return cells.ravel()
 
     def label(self, position: int) -> str:
@@ -145,6 +147,12 @@ class Variables:
         also = f", or {self.width:,} as in the source that they were chosen from" if self.width != count else ""
         raise DataError(f"Each row has {schema.width:,} values, and the model needs {count:,}{also}.")
 
+    def matching_notes(self, schema: Schema) -> list[str]:
+        """What the user should know of how rows were read and matched."""
+        unheeded = schema.names and not (self.names or self.grid or all(map(str.isdigit, schema.names)))
+        by_position = "The model's columns have no names, so the rows were matched to them by position."
+        return [*schema.notes, *[by_position] * bool(unheeded)]
+
     def _by_name(self, schema: Schema, names: tuple[str, ...]) -> Array:
         assert schema.names is not None
         positions = self.positions[: len(names)]
@@ -159,7 +167,7 @@ class Variables:
 
     def locate_weights(self, schema: Schema) -> int | None:
         """Where new rows have the column that weighted the fit."""
-        if self.weight_position is None:
+        if self.weight_position is None and self.weight_name is None:
             return None
         if self.weight_name is not None and schema.names is not None:
             position = schema.find(self.weight_name)

@@ -17,7 +17,7 @@ from pcastream.engine.summing import DROPPED, FILLED, Summary, Summation, Tally,
 from pcastream.engine.tiling import Tiling, plan_tiling
 from pcastream.errors import DataError, OptionError, listed
 from pcastream.solution import Recipe
-from pcastream.sources.opening import column_of
+from pcastream.sources.beside import column_of
 from pcastream.sources.series import Series
 from pcastream.sources.shard import Request
 from pcastream.stats import EPS, Array, krylov, spectrum
@@ -179,6 +179,7 @@ class Iteration:
                 raise DataError(
                     f"The weight at row {bad.row} is {bad.value}. Give finite weights, none negative."
                 ) from None
+            series.check_unchanged()
             if len(weights) != self._n:
                 raise series.mismatch(f"{self._n:,}")
         if source.recipe.half_life is not None:
@@ -199,9 +200,9 @@ class Iteration:
             dropped |= self._pass(_RowsWithGaps(n, missing), ior)
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
             survey, sea = self._pass(_Survey(self._variables.p, weights), _merge_surveys)[0], np.arange(len(sea))
-        elif len(empty := np.flatnonzero(survey.gaps[sea] == n)):
+        elif len(empty := np.flatnonzero((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))):
             names = listed(map(self._variables.label, empty.tolist()))
-            raise DataError(f"Column {names} has no value at all. Exclude it.")
+            raise DataError(f"Column {names} has no value to take a mean of. Exclude it.")
         notes += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
         totals = (float(n), float(n)) if weights is None else (float(weights.sum()), float(weights @ weights))
         sums = survey.sums(sea, n - int(dropped.sum()), *totals)

@@ -155,6 +155,7 @@ class Summation:
     label: int | None = None
     find_land: bool = False
     first_position: int = 0  # of the sample, after the rows that a model already has
+    held: int = 0  # bytes that the caller holds meanwhile
 
     @cached_property
     def _series(self) -> list[Series]:
@@ -177,8 +178,10 @@ class Summation:
         needs = Needs(
             best_tile(q),
             thread=lambda tile: kernel_bytes(q, tile, missing) + 2 * sample,
-            driver=8 * q * q * (10 if missing == "mean" else 3 + (self.recipe.half_life is not None)) + 4 * sample,
-            afterwards=decomposition_bytes(q, missing) + 3 * sample,
+            driver=8 * q * q * (10 if missing == "mean" else 3 + (self.recipe.half_life is not None))
+            + 4 * sample
+            + self.held,
+            afterwards=decomposition_bytes(q, missing) + 3 * sample + self.held,
             flops=q * q * (0.2 if sparse else 1),
             merge=1.5e-8 * q * q,
             least_tile=256,
@@ -217,8 +220,7 @@ class Summation:
                 raise
         self.dataset.check_unchanged()
         for series in self._series:
-            if series.has_changed():
-                raise DataError(f"{quoted(series.name)} changed while it was read. Try again once the writer is done.")
+            series.check_unchanged()
         return tally, read
 
     def _scan_for_land(self, runner: Runner, progress: Progress) -> Array:

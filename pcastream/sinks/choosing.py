@@ -4,15 +4,12 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
-
-import numpy as np
 
 from pcastream.errors import ConflictError, OptionError, quoted
 from pcastream.files import atomic_file
+from pcastream.sinks.npy import write_npy
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
 from pcastream.sinks.zarr_store import is_group, write_scores
-from pcastream.stats import Array
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 
@@ -58,7 +55,7 @@ def write_results(out: Path, about: About, results: Iterable[Results], *, overwr
         return
     with atomic_file(out, durable=False) as file:
         if suffix == ".npy":
-            _write_npy(file, about.empty.scores, results)
+            write_npy(file, about.empty.scores, results)
         else:
             from pcastream.sinks import tables
 
@@ -69,14 +66,3 @@ def write_results(out: Path, about: About, results: Iterable[Results], *, overwr
         # These formats have no place for the id, so it lies beside them.
         with atomic_file(out.with_name(f"{out.name}.pcastream.json"), durable=False) as beside:
             beside.write(json.dumps({MODEL_ATTRIBUTE: about.model}).encode())
-
-
-def _write_npy(file: BinaryIO, empty: Array, results: Iterable[Results]) -> None:
-    # NumPy pads the header so that the first axis can grow without moving the data.
-    header, rows = np.lib.format.header_data_from_array_1_0(empty), 0
-    np.lib.format.write_array_header_1_0(file, header)
-    for result in results:
-        file.write(np.ascontiguousarray(result.scores).data)
-        rows += len(result.scores)
-    file.seek(0)
-    np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, empty.shape[1]), "fortran_order": False})

@@ -90,9 +90,9 @@ def anndata_labels(node: Node) -> Labels | None:
         return None
     genes = _index(root if root is parent else {"raw": parent, "layers": root}.get(slot), "var")
 
-    def companion(name: str) -> Series | None:
-        cells = root.child("obs")
-        found = _index(root, "obs") if name in ("obs_names", "index") else None
+    def companion(name: str, axis: int) -> Series | None:
+        cells = root.child("var" if axis else "obs")
+        found = _index(root, "obs") if name in ("obs_names", "index") and not axis else None
         found = (cells and cells.child(name)) or found
         return column(found) if found else None
 

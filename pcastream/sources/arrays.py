@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, pairwise, product
 from typing import Any
@@ -34,10 +34,9 @@ class Labels:
     names: Callable[[int], tuple[str, ...] | None] = lambda _: None
     coords: Callable[[int], dict[str, Coordinate]] = lambda _: {}
     row_coordinate: Callable[[int], Any] = lambda _: None
-    companion: Callable[[str], Series | None] = lambda _: None
+    companion: Callable[[str, int], Series | None] = lambda *_: None
     related: Callable[[int], list[Tensor]] = lambda _: []  # the stored arrays that names and coords come from
     decode: Callable[[Array], Array] | None = None
-    notes: tuple[str, ...] = field(default=())
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +104,7 @@ class ArrayShard(Shard):
         names = labels.names(self.axis)
         if names is not None and len(names) != width:
             raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
-        return Schema(width, names, grid=grid, notes=labels.notes)
+        return Schema(width, names, grid=grid)
 
     @property
     def rows(self) -> int:
@@ -138,7 +137,7 @@ class ArrayShard(Shard):
         return self.tensor.settled(self.axis)
 
     def companion(self, name: str) -> Series | None:
-        return self.labels.companion(name)
+        return self.labels.companion(name, self.axis)
 
     def row_coordinate(self) -> Any:
         return self.labels.row_coordinate(self.axis)

@@ -258,8 +258,6 @@ def sniff(head: str, name: str, options: Reading) -> Dialect:
 
     tallies = table.tallies(body)
     left_out = [None if numbers and numbers >= words else TEXT if words else EMPTY for numbers, words in tallies]
-    if table.width == 1 and left_out[0] == TEXT and not options.delimiter:
-        raise DataError(f"{quoted(name)} reads as a single column of text. Give its `delimiter` or `encoding`.")
     names = header and [cell.strip() for cell in header.cells]
     trailing = not any(table.cells(record)[-1] for record in body)
     if names:
@@ -275,6 +273,8 @@ def sniff(head: str, name: str, options: Reading) -> Dialect:
     notes = []
     if skipped := [r.line for r in found[: len(found) - len(below)] if r is not header]:
         notes.append(f"Skipped as a title or units, in {quoted(name)}: line {', '.join(map(str, skipped[:20]))}.")
+    if left_out == [TEXT] and not options.delimiter:
+        notes.append(f"{quoted(name)} reads as a single column of text. Give its `delimiter` or `encoding`.")
     if header is None and options.header is None:
         notes.append(f"{quoted(name)} was read as having no header. If its first line is one, set `header`.")
     style, named = NumberStyle(decimal, options.na), names and tuple(names[: len(left_out)])

@@ -33,7 +33,17 @@ _FOOTER_ROWS = 6
 class CsvShard(FileShard):
     def __init__(self, location: Location, options: Reading) -> None:
         super().__init__(location)
-        self._options, self.portable = options, False
+        self._options, self.portable, self._keeps_empty_rows = options, False, False
+
+    def keep_empty_rows(self) -> None:
+        self._keeps_empty_rows = True
+
+    @property
+    def _lines_above(self) -> int:
+        above, empty = self._dialect.lines_above, self._dialect.delimiter * (self._dialect.width - 1) or '""'
+        while self._keeps_empty_rows and above and self._head[0][above - 1].rstrip("\r\n") == empty:
+            above -= 1
+        return above
 
     @contextmanager
     def _bytes(self) -> Iterator[Any]:
@@ -144,20 +154,21 @@ class CsvShard(FileShard):
 
         names = list(map(str, range(dialect.width)))
         read = csv.ReadOptions(use_threads=False, block_size=self._block_bytes, encoding=self._options.encoding)
-        read.skip_rows, read.column_names = dialect.lines_above, names
+        read.skip_rows, read.column_names = self._lines_above, names
         parse = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit)
         types = {name: pa.float64() if i in numeric else pa.string() for i, name in enumerate(names)}
         convert = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""])
         with csv.open_csv(stream, read, parse, convert) as reader:
-            yield from filter(len, map(_without_blank_rows, reader))
+            yield from filter(len, reader if self._keeps_empty_rows else map(_without_blank_rows, reader))
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells. It is slow, and serves messages alone."""
         dialect = self._dialect
         with self._text() as text:
-            for line, _, cells in records(text, dialect.delimiter, dialect.lines_above):
+            for line, _, cells in records(text, dialect.delimiter, self._lines_above):
                 filler = len(cells) != dialect.width and is_filler(dialect.delimiter.join(cells), dialect.delimiter)
-                if any(map(str.strip, cells)) and not filler and not (len(cells) == 1 and cells[0].startswith("```")):
+                counts = any(map(str.strip, cells)) or (self._keeps_empty_rows and len(cells) == dialect.width)
+                if counts and not filler and not (len(cells) == 1 and cells[0].startswith("```")):
                     yield line, cells
 
     def _refuse_misfit(self) -> None:

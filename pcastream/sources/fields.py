@@ -104,11 +104,13 @@ class _StoredField:
         array = self._arrays.get(self._dims[axis])
         return array and _decoded_coordinate(self._dims[axis], array)
 
-    def companion(self, name: str) -> Series | None:
+    def companion(self, name: str, axis: int) -> Series | None:
         node = self._group and self._group.child(name)
-        if not (node and node.is_array and len(dims := (array := ZarrArray(node)).dims or ()) == 1):
+        if not (node and node.is_array and (array := ZarrArray(node)).dims == (self._dims[axis],)):
             return None
-        return held_series(_decoded_coordinate(name, array).to_numpy(), name) if dims[0] in self._dims else None
+        if name in self._dims or _is_time(name, node.attrs):
+            return held_series(_decoded_coordinate(name, array).to_numpy(), name)
+        return held_series((stored_decoder(array) or np.asarray)(array.whole()), name)
 
 
 def _values(array: ZarrArray) -> Array:
@@ -166,8 +168,8 @@ def xarray_shard(data: Any, dim: Dim) -> ArrayShard:
         across = {str(key): c for key, c in data.coords.items() if c.ndim and data.dims[axis] not in c.dims}
         return {key: _coordinate(tuple(map(str, c.dims)), c.to_numpy(), c.attrs) for key, c in across.items()}
 
-    def companion(key: str) -> Series | None:
-        if key not in data.coords or data[key].ndim != 1:
+    def companion(key: str, axis: int) -> Series | None:
+        if key not in data.coords or data[key].dims != (data.dims[axis],):
             return None
         values = data[key].to_numpy()
         return held_series(plain(values) if values.dtype.kind == "O" else values, key)

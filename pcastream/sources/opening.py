@@ -1,34 +1,30 @@
-"""Any input to a Dataset, or to a Series. A new format is told apart here, and lives in a module of its own."""
+"""Any input to a Dataset. A new format is told apart here, and lives in a module of its own."""
 
-import math
 import os
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError, SourceError, listed, quoted
+from pcastream.errors import OptionError, SourceError, listed, quoted
 from pcastream.options import Reading
+from pcastream.packing import unpack_grid
 from pcastream.rows import Rows, as_one_row, is_held, is_shard_list
-from pcastream.solution import unpack_grid
 from pcastream.sources import anndata, fields, npy
 from pcastream.sources.arrays import ArrayShard, Labels
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.frames import FrameShard, RowsShard
 from pcastream.sources.location import InStore, Local, Location
 from pcastream.sources.paths import Finder, Reach
-from pcastream.sources.series import Series, held_series, stored_series
-from pcastream.sources.shard import Request, Shard
+from pcastream.sources.shard import Shard
 from pcastream.sources.sparse import SparseShard
 from pcastream.sources.tensor import Lazy, Sliceable
 from pcastream.sources.zarr_array import Node, ZarrArray, find_node
-from pcastream.stats import Array
 from pcastream.stats.values import is_sparse
-from pcastream.variables import ROW_NAMES, Variables
+from pcastream.variables import Variables
 
 # The attribute and the format version of a store that `pcastream import` wrote.
 IMPORTED = "pcastream"
@@ -43,7 +39,7 @@ _OTHER_FORMATS = {
 }
 
 
-def _is_a(value: Any, module: str, *names: str) -> bool:
+def is_a(value: Any, module: str, *names: str) -> bool:
     """isinstance, for a library that need not be imported."""
     return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
@@ -56,6 +52,7 @@ def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
             shards += [_stored_shard(location, options) for location in finder.find(os.fspath(item))]
         else:
             shards.append(_held_shard(item, options))
+    shards = [shard for shard in shards if len(shards) == 1 or not shard.is_empty] or shards
     named_axis = options.dim not in (None, 0, "0") and not isinstance(options.dim, tuple)
     if named_axis and not all(isinstance(shard, ArrayShard) for shard in shards):
         raise OptionError("`dim` applies to dense arrays. A table or a sparse matrix has its observations in rows.")
@@ -88,8 +85,10 @@ def open_for(variables: Variables, source: Any, options: Reading, reach: Reach) 
     if is_held(source) and options.dim is None:
         column = len(variables.positions) == 1 and isinstance(source, np.ndarray) and source.ndim == 1
         source = source if isinstance(source, Rows) or column else Rows(source, variables.grid)
+    if isinstance(source, Rows):
+        source.check_names(variables)
     if variables.grid and options.dim is None:
-        if _is_a(source, "xarray", "DataArray") and set(source.dims) == set(variables.grid.dims):
+        if is_a(source, "xarray", "DataArray") and set(source.dims) == set(variables.grid.dims):
             source = source.expand_dims("row")
         options = replace(options, dim=variables.grid.dims)  # type: ignore[arg-type]
     return open_source(source, options, reach)
@@ -112,14 +111,14 @@ def _stored_shard(location: Location, options: Reading) -> Shard:
     return CsvShard(location, options)
 
 
-def _node(location: Location) -> Node:
+def existing_node(location: Location) -> Node:
     if (node := find_node(location)) is None:
         raise SourceError(f"{quoted(location.name)} has no Zarr metadata. Check the path.")
     return node
 
 
 def _zarr_shard(location: Location, options: Reading) -> Shard:
-    node = _node(location)
+    node = existing_node(location)
     if anndata.is_anndata(node):
         node = node.child("X") or node
     if anndata.is_sparse_matrix(node):
@@ -153,7 +152,7 @@ def _imported_labels(node: Node) -> Labels | None:
     )
 
 
-def _zarr_location(source: Any) -> Location:
+def zarr_location(source: Any) -> Location:
     store = source.store
     if type(store) is sys.modules["zarr"].storage.LocalStore:
         return Local(str((store.root / source.path).absolute()), str(store.root / source.path))
@@ -163,19 +162,19 @@ def _zarr_location(source: Any) -> Location:
 def _held_shard(source: Any, options: Reading) -> Shard:
     if isinstance(source, Location):
         return _stored_shard(source, options)
-    if _is_a(source, "zarr", "Array", "Group"):
-        return _zarr_shard(_zarr_location(source), options)
-    if _is_a(source, "dask.array", "Array"):
+    if is_a(source, "zarr", "Array", "Group"):
+        return _zarr_shard(zarr_location(source), options)
+    if is_a(source, "dask.array", "Array"):
         return ArrayShard(Lazy(source, "the Dask array"), options.dim)
-    if _is_a(source, "xarray", "DataArray", "Dataset"):
+    if is_a(source, "xarray", "DataArray", "Dataset"):
         return fields.xarray_shard(source, options.dim)
     if is_sparse(source):
         return SparseShard.held(source)
-    if hasattr(source, "to_dask_array") or _is_a(source, "anndata", "AnnData"):
+    if hasattr(source, "to_dask_array") or is_a(source, "anndata", "AnnData"):
         raise SourceError("Give the array itself: `frame.to_dask_array()`, `adata.X`, or the path of a stored copy.")
-    if _is_a(source, "pandas", "Series"):
+    if is_a(source, "pandas", "Series"):
         source = source.to_frame()
-    if _is_a(source, "pandas", "DataFrame") or hasattr(source, "__arrow_c_stream__"):
+    if is_a(source, "pandas", "DataFrame") or hasattr(source, "__arrow_c_stream__"):
         return FrameShard(source, options.na)
     if isinstance(getattr(source, "dtype", None), np.dtype) and source.dtype.kind != "O" and np.ndim(source):
         return ArrayShard(Sliceable(source, "the array", getattr(source, "chunks", None)), options.dim)
@@ -183,72 +182,6 @@ def _held_shard(source: Any, options: Reading) -> Shard:
         raise SourceError(f"A {type(source).__name__} is not a source. Give a path, an array or a data frame.")
     rows = source if isinstance(source, Rows) else Rows(source if is_held(source) else np.asarray(source))
     if rows.array is not None:
-        return ArrayShard(Sliceable(rows.array, "the rows"), options.dim)
+        cell = rows.schema.grid.shape if rows.schema.grid else rows.array.shape[1:]
+        return ArrayShard(Sliceable(rows.array.reshape(len(rows), *cell), "the rows"), options.dim)
     return RowsShard(rows)
-
-
-def open_series(source: Any, what: str, reach: Reach) -> Series:
-    """A 1-D source: a list, an array, a stored column, or a table with one column beside any row names."""
-    if isinstance(source, tuple | list):
-        words = any(isinstance(item, str) for item in source)
-        return held_series(np.array(source, object if words else None), what)
-    if not isinstance(source, str) and not _is_a(source, "zarr", "Array"):
-        values = np.ma.filled(source.astype(float), np.nan) if np.ma.is_masked(source) else np.asarray(source)
-        if values.ndim != 1:
-            raise DataError(f"`{what}` has shape {values.shape}. Give a 1-D array.")
-        return held_series(values, what)
-    found = Finder(reach).find(source) if isinstance(source, str) else [_zarr_location(source)]
-    if len(found) == 1 and not found[0].stat():
-        node = _node(found[0])
-        if anndata.is_column(node) or (node.is_array and len(node.meta["shape"]) == 1):
-            array = ZarrArray(node) if node.is_array else None
-            decode = array and fields.stored_decoder(array)
-            return stored_series([array], decode) if array and decode else anndata.column(node)
-    dataset = open_source(source, Reading(), reach)
-    if len(found) == 1 and isinstance(shard := dataset.shards[0], ArrayShard) and len(shard.tensor.shape) == 1:
-        return stored_series([shard.tensor])
-    return _only_column(dataset)
-
-
-def _only_column(dataset: Dataset) -> Series:
-    schema = dataset.schema
-    columns = [i for i in range(min(schema.width, 3)) if schema.left_out.get(i) != ROW_NAMES]
-    if len(columns) != 1:
-        raise DataError(f"{quoted(dataset.name)} has {schema.width:,} columns. Give a source with just one.")
-    stamp = dataset.stamp()
-    series = column_of(dataset, columns[0])
-    return replace(series, stamp=lambda _: stamp, has_changed=lambda: _has_changed(dataset))
-
-
-def _has_changed(dataset: Dataset) -> bool:
-    dataset.check_unchanged()
-    return False
-
-
-def read_whole(dataset: Dataset, columns: Array, most_rows: float = math.inf) -> Array:
-    """Some columns of a small source. It stops once it has more than `most_rows`."""
-    parts, rows = [], 0
-    for shard in range(len(dataset.shards)):
-        for block in dataset.blocks(shard, Request(columns), 0, int(min(most_rows + 1, 4096))):
-            parts += [batch.dense() for batch in block.batches()]
-            if (rows := rows + block.stop - block.start) > most_rows:
-                return np.concatenate(parts)
-    return np.concatenate(parts) if parts else np.empty((0, len(columns)))
-
-
-def column_of(dataset: Dataset, position: int) -> Series:
-    """One column of a source, read alone: as numbers if it is numeric, and otherwise as it is."""
-    numeric = position not in dataset.schema.left_out
-    request = Request(np.array([position])) if numeric else Request(np.array([], int), (position,))
-
-    def parts(start: int) -> Iterator[Array]:
-        for shard in range(len(dataset.shards)):
-            layout = dataset.shards[shard].layout(request)
-            rows = max(layout.band, int((8 << 20) // max(8, layout.row_bytes)))
-            for block in dataset.blocks(shard, request, 0, rows):
-                for batch in block.batches():
-                    values = batch.dense()[:, 0] if numeric else batch.verbatim[0]
-                    yield values[start:].copy()
-                    start = max(0, start - len(values))
-
-    return Series(dataset.name, dataset.rows, parts, lambda _: "")

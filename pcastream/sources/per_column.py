@@ -9,7 +9,8 @@ import numpy as np
 from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.options import Reading
 from pcastream.sources.arrays import ArrayShard
-from pcastream.sources.opening import open_series, open_source
+from pcastream.sources.beside import open_series
+from pcastream.sources.opening import open_source
 from pcastream.sources.paths import Reach
 from pcastream.sources.series import plain
 from pcastream.stats import Array

@@ -9,8 +9,8 @@ import numpy as np
 
 from pcastream.errors import DataError, OptionError, SourceNotFoundError, listed, quoted
 from pcastream.options import Selecting, Summing
+from pcastream.sources.beside import open_series
 from pcastream.sources.dataset import Dataset
-from pcastream.sources.opening import open_series
 from pcastream.sources.paths import Reach
 from pcastream.sources.per_column import in_order, stored
 from pcastream.sources.series import Series
@@ -158,4 +158,6 @@ class Resolver:
         positions = np.concatenate([found, targets])
         names = schema.names and tuple(schema.names[i] for i in positions)
         weight_name = None if weight is None or schema.names is None else schema.names[weight]
+        if weight is None and isinstance(options.weights, str) and self.dataset.companion(options.weights):
+            weight_name = options.weights
         return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.dataset.na)

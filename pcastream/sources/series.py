@@ -1,14 +1,14 @@
 """One value for each row or column, stored apart from the data: weights, labels, ids, masks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, quoted
-from pcastream.solution import content_hash
+from pcastream.errors import DataError, SourceChangedError, quoted
+from pcastream.packing import content_hash
 from pcastream.sources.shard import concatenated, digest, spans
 from pcastream.sources.tensor import Tensor
 from pcastream.stats import Array
@@ -29,14 +29,22 @@ class Series:
     def whole(self) -> Array:
         return concatenated(list(self.parts(0)) or [np.empty(0)])
 
-    def at(self, positions: Array) -> Array:
-        """The values at these rows."""
+    def at(self, positions: Array, rows: int) -> Array:
+        """The values at these positions, of a source with so many rows."""
         found, start = np.full(len(positions), None, object), 0
         for part in self.parts(0):
             inside = (positions >= start) & (positions < start + len(part))
             found[inside] = plain(part[positions[inside] - start])
             start += len(part)
+        if start != rows:
+            raise replace(self, rows=start).mismatch(f"{rows:,}")
         return found
+
+    def check_unchanged(self) -> None:
+        if self.has_changed():
+            raise SourceChangedError(
+                f"{quoted(self.name)} changed while it was read. Try again once the writer is done."
+            )
 
     def mismatch(self, rows: str) -> DataError:
         count = "another number of" if self.rows is None else f"{self.rows:,}"

@@ -106,6 +106,13 @@ class Shard(ABC):
     def rows(self) -> int | None:
         """None if only reading can tell."""
 
+    @property
+    def is_empty(self) -> bool:
+        return self.rows == 0
+
+    def keep_empty_rows(self) -> None:  # noqa: B027
+        """From now on, read a row of empty cells as missing values, where it would pass for padding."""
+
     @abstractmethod
     def layout(self, request: Request) -> Layout: ...
 
@@ -155,6 +162,10 @@ class FileShard(Shard):
     @cached_property
     def _entry(self) -> Any:
         return self.location.stat()
+
+    @property
+    def is_empty(self) -> bool:
+        return self._entry is not None and self._entry.size < 1 << 20 and self.rows == 0  # a large file stays unopened
 
     def stamp(self, rows: int | None = None) -> str:
         return digest(self._entry, rows)

@@ -91,7 +91,7 @@ class SparseShard(Shard):
         return self._data.probe()
 
     def companion(self, name: str) -> Series | None:
-        return self._labels.companion(name)
+        return self._labels.companion(name, 0)
 
     def layout(self, request: Request) -> Layout:
         values = min(self._values, self._data.shape[0])

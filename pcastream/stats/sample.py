@@ -46,6 +46,7 @@ class Sample:
     labels: "Array | None" = None
     projected: bool = False  # the rows are scores already, since rows of very wide data are too large to keep
     label: str | None = None  # what the labels are called
+    row_numbers: "Array | None" = None  # in the source, if its rows were not summed in their order
 
     def bar(self, size: int) -> int:
         """The rank that a row must be under to get in."""

@@ -83,9 +83,9 @@ def with_fixed_signs(axes: Array) -> Array:
     return axes
 
 
-def significant(eigenvalues: Array, p: int, precision: str) -> Array:
-    """Which eigenvalues are more than rounding."""
-    return eigenvalues > eigenvalues[0] * (1e-6 if precision == "fast" else max(p, 64) * EPS)
+def rounding_level(eigenvalues: Array, p: int, precision: str) -> float:
+    """The size up to which an eigenvalue may be rounding alone."""
+    return eigenvalues[0] * (1e-6 if precision == "fast" else max(p, 64) * EPS)
 
 
 def covariance_sums(sigma: Array, mean: "Array | None", n: int | None) -> Sums:

@@ -10,17 +10,19 @@ from pcastream import reports
 from pcastream.engine import Progress, no_progress
 from pcastream.errors import ConflictError, ModelFileError, OptionError
 from pcastream.fitting import Fitting, from_matrix
+from pcastream.merging import merged
 from pcastream.options import FitOptions, Running, UpdateOptions
 from pcastream.solution import Recipe, Solution
-from pcastream.solving import Decomposer, decomposer, merged, refitted
+from pcastream.solving import Decomposer, decomposer, refitted
 from pcastream.sources.paths import Reach
 from pcastream.sources.shard import digest
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums
 from pcastream.updating import sum_increment
-from pcastream.workspace.cache import Entry, SpectrumCache, SumsCache
 from pcastream.workspace.names import Pointer, Receipt, checked_name, is_id
 from pcastream.workspace.shelf import Shelf
+from pcastream.workspace.spectra import SpectrumCache
+from pcastream.workspace.tallies import Entry, SumsCache
 
 QUICK_COLUMNS = 512  # whose decomposition takes a few hundredths of a second
 
@@ -42,16 +44,16 @@ class Operations:
     progress: Progress = no_progress
     quick: bool = False
 
-    def _decomposer(self, running: Running) -> Decomposer:
+    def _decomposer(self, running: Running, held: int = 0) -> Decomposer:
         def decompose(sums: Sums, recipe: Recipe, p: int) -> Spectrum:
             if self.quick and p > QUICK_COLUMNS:
                 raise NotQuickError
-            return decomposer(running)(sums, recipe, p)
+            return decomposer(running, held)(sums, recipe, p)
 
         return decompose
 
-    def _remembering(self, running: Running) -> Decomposer:
-        return SpectrumCache(self.shelf, self._decomposer(running))
+    def _remembering(self, running: Running, held: int = 0) -> Decomposer:
+        return SpectrumCache(self.shelf, self._decomposer(running, held))
 
     def plan(self, source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """What a fit would do. It reads no rows and keeps nothing."""
@@ -79,7 +81,9 @@ class Operations:
         solution = solution.having(fitting.sample(entry.tally, cache.labels if cache else fitting.read_labels))
         if cache and cache.labels_were_read:
             rows_read = rows_read or entry.tally.summary.rows
-        origin = digest(fitting.dataset.family if cache else solution.sums_hash())
+        dataset = fitting.dataset
+        first_of_a_list = dataset.shards[0].identity if str(dataset.family).endswith("/*") else None
+        origin = digest(dataset.family, first_of_a_list) if cache else digest(solution.sums_hash())
         notes = [*entry.notes, *fitting.notes(entry.tally)]
         return self._named(solution, Pointer(name, solution.id, origin), notes, rows_read, started)
 
@@ -95,7 +99,7 @@ class Operations:
         # The lock comes first, or an update that landed meanwhile would be lost.
         with self.shelf.name_lock(name):
             base = self.shelf.with_sample(self.shelf.get(model))
-            solution = refitted(base, options, self.reach, self._remembering(Running.among(options)))
+            solution = refitted(base, options, self.reach, self._remembering(Running.among(options), base.nbytes))
             kin = [pointer for pointer in self.shelf.names.all()[0] if pointer.model == base.id]
             pointer = replace(kin[0], name=name, model=solution.id) if kin else Pointer(name, solution.id)
             return self._moved(solution, pointer, [], 0, started, bases=[base.id])
@@ -106,7 +110,7 @@ class Operations:
             raise OptionError("A merge needs a `name` for its result. Give one.")
         with self.shelf.name_lock(checked_name(name)):
             solutions = [model if isinstance(model, Solution) else self.shelf.get(model) for model in models]
-            solution, notes = merged(solutions, self._decomposer(running))
+            solution, notes = merged(solutions, self._decomposer(running, sum(s.nbytes for s in solutions)))
             pointer = Pointer(name, solution.id, digest(solution.sums_hash()))
             return self._moved(solution, pointer, notes, 0, started, bases=[s.id for s in solutions])
 

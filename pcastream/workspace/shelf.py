@@ -16,7 +16,8 @@ from pcastream import archive, modelfile, reports
 from pcastream.errors import ConflictError, ModelFileError, ModelNotFoundError, listed, quoted
 from pcastream.files import atomic_file, storage_errors
 from pcastream.options import TEXT
-from pcastream.solution import Solution, content_hash
+from pcastream.packing import content_hash
+from pcastream.solution import Solution
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree
 from pcastream.workspace.home import Home, touch
@@ -82,7 +83,7 @@ class Shelf:
     def _remember(self, solution: Solution) -> Solution:
         kept, room = {solution.id: solution}, _LOADED_BYTES
         for older in list(self._loaded.values())[: _LOADED_MODELS - 1]:
-            if (room := room - older.sums.second.nbytes - 2 * older.spectrum.axes.nbytes) > 0:
+            if (room := room - older.nbytes - older.spectrum.axes.nbytes) > 0:
                 kept.setdefault(older.id, older)
         self._loaded = kept
         return solution
@@ -96,7 +97,8 @@ class Shelf:
             about = json.loads(self._sample_pointer(solution.id).read_bytes())
             sample = self.sample(about["rows"])
             labels = about["labels"] and np.fromiter(about["labels"], object)
-            return solution.having(sample and replace(sample, labels=labels, label=about["label"]))
+            numbers = about["row_numbers"] and np.array(about["row_numbers"])
+            return solution.having(sample and replace(sample, labels=labels, label=about["label"], row_numbers=numbers))
         except (OSError, ValueError, LookupError, TypeError):
             return solution
 
@@ -129,12 +131,8 @@ class Shelf:
         with self.home.lock():
             if not self._is_sound(solution.id):
                 modelfile.save(solution, self.path(solution.id))
-            if sample := solution.sample:
-                labels = None if sample.labels is None else sample.labels.tolist()
-                with atomic_file(self._sample_pointer(solution.id), durable=False) as file:
-                    file.write(
-                        json.dumps({"rows": self.put_sample(sample), "label": sample.label, "labels": labels}).encode()
-                    )
+            if solution.sample:
+                self._link_sample(solution, solution.sample, pointer.name)
             unchanged = False
             with suppress(ModelFileError):
                 unchanged = receipt is None and self.names.get(pointer.name) == pointer
@@ -143,6 +141,14 @@ class Shelf:
             self._evict()
         with self._loading:
             self._remember(solution.having(None))
+
+    def _link_sample(self, solution: Solution, sample: Sample, name: str) -> None:
+        shared = sample.labels is None and set(self._names_of(solution.id)) - {name}
+        if shared and self.with_sample(solution.having(None)).sample:
+            return  # another name has this model, perhaps with labels
+        lists = {key: None if (a := getattr(sample, key)) is None else a.tolist() for key in ("labels", "row_numbers")}
+        with atomic_file(self._sample_pointer(solution.id), durable=False) as file:
+            file.write(json.dumps({"rows": self.put_sample(sample), "label": sample.label, **lists}).encode())
 
     def _is_sound(self, model: str) -> bool:
         try:

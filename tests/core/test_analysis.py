@@ -131,3 +131,12 @@ def test_without_centring_targets_and_diagnostics_are_refused():
         pcastream.fit(correlated(50, 3), center=False, targets=[2])
     with refused("mean"):
         pcastream.fit(correlated(50, 3), center=False, k=1).diagnose([[1, 2, 3]])
+
+
+def test_what_would_distort_a_regression_warns():
+    x = np.random.default_rng(0).standard_normal((100, 3)) * [1e9, 1, 1]
+    with pytest.warns(UserWarning, match="Column '1' varies so much less"):
+        pcastream.fit(x, targets=[2])
+    x[::2, 2] = np.nan
+    with pytest.warns(UserWarning, match="Gaps in the target '2'"):
+        pcastream.fit(x, targets=[2], missing="mean", scale=True)

@@ -94,10 +94,12 @@ def test_it_is_chosen_by_shape_seeded_and_cached(here):
     assert not cli("fit", "x.zarr", "--k", 5)["cached"]
 
 
-def test_a_fit_that_does_not_converge_says_so(monkeypatch, rng):
-    monkeypatch.setattr("pcastream.stats.krylov.MOST_PRODUCTS", 2)
-    with pytest.warns(UserWarning, match="did not converge"):
-        pcastream.fit(rng.standard_normal((400, 500)), method="iterative", k=3)
+def test_a_fit_that_does_not_converge_says_so_and_is_tried_again(monkeypatch, rng, here):
+    command = ("fit", store("x.zarr", rng.standard_normal((400, 500))), "--method", "iterative", "--k", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr("pcastream.stats.krylov.MOST_PRODUCTS", 2)
+        assert "did not converge" in cli(*command)["warnings"][0]
+    assert cli(*command)["warnings"] == []
 
 
 def test_what_needs_the_full_sums_is_refused(tmp_path):

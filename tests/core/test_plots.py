@@ -95,3 +95,13 @@ def test_the_extension_chooses_the_format(name, magic, here):
     cli("fit", store("x.zarr", correlated(40, 4)), "--targets", 3)
     cli("regression", "--plot", name)
     assert (here / name).read_bytes().startswith(magic)
+
+
+def test_a_file_of_labels_must_match_the_rows_and_outlives_another_names_fit(here):
+    store("x.zarr", correlated(4, 2))
+    (here / "kinds.csv").write_text("kind\na\nb\n\nb\n")
+    with refused("3 values, and the source has 4"):
+        pcastream.fit("x.zarr", label="kinds.csv")
+    (here / "kinds.csv").write_text("kind\na\nb\nc\nb\n")
+    cli("fit", "x.zarr", "--label", "kinds.csv"), cli("fit", "x.zarr", "--name", "other")
+    assert cli("sample")["labels"] == list("abcb")

@@ -106,3 +106,19 @@ def test_an_interruption_leaves_nothing(out, number):
 
 def has_chunks():
     return any(Path().glob(".s.*/store/c/0/0"))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_csv_row_with_every_value_missing_keeps_its_place(width):
+    x = X[:9, :width].copy()
+    x[[0, 4, 8]] = np.nan
+    pd.DataFrame(x).add_prefix("c").to_csv("x.csv", index=False)
+    model = pcastream.fit("x.csv", missing="drop")
+    pcastream.project(model, "x.csv", "s.npy")
+    assert_close(np.load("s.npy"), model.project(x))
+
+
+def test_scores_do_not_join_their_sources_folder():
+    Path("parts").mkdir(), np.save("parts/0.npy", X)
+    with refused("source's folder"):
+        pcastream.project(pcastream.fit(X), "parts", "parts/scores.npy")

@@ -144,6 +144,8 @@ def test_a_new_shard_is_all_that_is_read(name):
     found = fit("parts")
     assert found.rows_read == 50
     assert_fits(found.model, X)
+    sample = cli("sample")
+    assert_close(sample["scores"], found.model.project("parts")[sample["rows"]])
     Path("parts/1.npy").unlink()
     assert_fits(fit("parts").model, X[500:])
 

@@ -105,3 +105,28 @@ def test_on_the_command_line(here):
     assert_fits(model := pcastream.Workspace().model("all"), X)
     assert answer["model"] in cli("fit", "b.zarr", "--name", "all")["warnings"][0]
     assert_close(pcastream.Workspace().model(answer["model"]).mean, model.mean)
+
+
+def test_an_update_matches_rows_as_a_projection_does():
+    with refused("have none"):
+        pcastream.fit(X).update(FRAME.to_dict("records"))
+    with pytest.warns(UserWarning, match="by position"):
+        pcastream.fit(X).update(FRAME)
+    frames = correlated(20, 6).reshape(20, 2, 3)
+    assert_fits(pcastream.fit(frames[:9]).update(frames[9:]), frames.reshape(20, 6))
+    with refused("axes"):
+        pcastream.fit(frames).update(frames.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize(("options", "dead"), [({"missing": "mean"}, np.nan), ({"scale": True}, 0)])
+def test_a_stream_outlives_a_dead_column(options, dead):
+    model, rows = pcastream.fit(X, half_life=5, **options), np.column_stack([correlated(200, 3), np.full(200, dead)])
+    for _ in range(40):
+        model = model.update(rows)
+    assert np.isfinite(model.project(X)).all()
+    assert model.eigenvalues[3] == 0
+
+
+def test_weights_too_large_to_square_are_refused():
+    with refused("too large"):
+        pcastream.fit(X).update(X[:3], weights=[1e308, 1, 1])

@@ -71,7 +71,7 @@ def test_another_sites_page_cannot_drive_a_keyless_server(server):
     assert server.post("/fit", json=ROWS, headers={"Origin": f"http://127.0.0.1:{server.port}"}).is_success
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def outside(server):
     folder, links = server.data.parent / "outside", server.data / "links"
     store(folder / "x.zarr", B), np.save(folder / "v.npy", np.ones(4)), store(links / "leaky.zarr", B, (2, 2))

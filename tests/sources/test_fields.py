@@ -138,3 +138,15 @@ def test_months_that_xarray_appends_are_all_that_is_read(field, here):
     field[36:].to_zarr("ocean.zarr", append_dim="time")
     assert cli("fit", "ocean.zarr/sst")["rows_read"] == 12
     assert_fits(pcastream.Workspace().model(), sea(field))
+
+
+def test_weights_beside_a_field_are_decoded_and_remembered(field, here):
+    w = np.r_[np.nan, np.linspace(1, 3, 47)]
+    weighted = field.assign_coords(w=("time", w))
+    weighted[:30].to_zarr("ocean.zarr", encoding={"w": {"_FillValue": 9999.0}})
+    model = pcastream.fit("ocean.zarr/sst", weights="w", missing="drop")
+    assert_fits(model.update(weighted[30:]), sea(field)[1:], weights=w[1:])
+    with refused("weighted by column 'w'"):
+        model.update(field[30:])
+    with refused("'lat'"):
+        pcastream.fit(field[:4], weights="lat")

@@ -164,3 +164,9 @@ def test_a_model_remembers_its_markers_of_missing(here):
     assert_fits(model.update(marked), np.vstack([X, X]))
     for rows in (marked, "x.npy", da.from_array(marked, 10)):
         assert np.isnan(model.project(rows)[-1]).all()
+
+
+def test_a_shard_without_rows_is_passed_over(here):
+    for i, part in enumerate((X[:0], X)):
+        pq.write_table(pa.table({"v": pa.array(part.tolist(), pa.list_(pa.float64()))}), f"{i}.parquet")
+    assert_fits(pcastream.fit("*.parquet"), X)

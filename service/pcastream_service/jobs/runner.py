@@ -128,6 +128,8 @@ class Runner:
             return replace(job, state="cancelled")
         if status is not None:
             return job.failed(_crash(_cause(status)))
+        if job.kind == "merge":  # it may have landed, and a second one could count the same rows again
+            return job.failed(HttpError(500, "job_crashed", "The server stopped during the merge. Check its `name`."))
         if self._stopping.is_set():
             return replace(job, state="queued", starts=job.starts - 1)
         if job.starts >= _MOST_STARTS:

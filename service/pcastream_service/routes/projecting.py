@@ -16,8 +16,9 @@ from pcastream.rows import Rows
 from pcastream.scoring import Scorer, apply_to_rows
 from pcastream.sinks.results import Results
 from pcastream.solution import Solution
+from pcastream.sources.beside import read_whole
 from pcastream.sources.location import Upload
-from pcastream.sources.opening import open_source, read_whole
+from pcastream.sources.opening import open_source
 from pcastream.sources.paths import Reach
 from pcastream.stats import Array
 from pcastream_service import openapi
