@@ -73,6 +73,7 @@ async def _lifespan(context: Context, _: FastAPI) -> AsyncIterator[dict[str, Any
     use_one_blas_thread()  # more would spin beside the jobs and the other workers
     sys.setswitchinterval(0.0005)  # a small request waits this long for a thread, at each step
     gc.freeze()
+    gc.set_threshold(20_000, 20, 100)  # a full collection stops every thread, and a large body would set off many
     runner = Runner(context.jobs, context.shelf, context.metrics)
     runner.start()
     yield {"context": context}

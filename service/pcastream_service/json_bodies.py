@@ -12,7 +12,7 @@ import numpy as np
 
 from pcastream.errors import DataError, LimitError, OptionError, quoted
 from pcastream.rows import Rows
-from pcastream_service.limits import DEEPEST, MOST_ROWS, check_size
+from pcastream_service.limits import DEEPEST, MOST_COLUMNS, MOST_ROWS, check_size
 from pcastream_service.problems import HttpError
 
 _MATRICES = ("rows", "scores", "covariance")
@@ -66,6 +66,8 @@ def _with_plain_matrix(body: bytes) -> dict[str, Any] | None:
     at, cells, count, width = start.end(), bytearray(), 0, 0
     while True:
         stop = body.find(b"]", at + _BATCH) + 1 or len(body)
+        if stop - at > 2 * MOST_COLUMNS:  # one long row, which would be decoded in one step
+            check_size(1, body.count(b",", at + _BATCH, stop))
         end = _END.search(body, at, stop) or _END.match(body, stop - 1)
         stop = end.start() + 1 if end else stop
         try:

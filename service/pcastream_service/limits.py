@@ -4,6 +4,7 @@ from pcastream.errors import LimitError
 
 MOST_ROWS = 1_000_000
 MOST_CELLS = 1 << 25
+MOST_COLUMNS = 1 << 21
 MOST_COLUMNS_FITTED = 8192
 DEEPEST = 8
 
@@ -13,6 +14,8 @@ _CURE = "Send fewer at a time, or give a `source`."
 def check_size(rows: int, width: int = 1) -> None:
     if rows > MOST_ROWS:
         raise LimitError(f"A request may hold {MOST_ROWS:,} rows, and this has more. {_CURE}")
+    if width > MOST_COLUMNS:
+        raise LimitError(f"A row may have {MOST_COLUMNS:,} values here, and this has more. Send NPY, or use Python.")
     if rows * width > MOST_CELLS:
         raise LimitError(f"{rows:,} rows of {width:,} values are past the limit of {MOST_CELLS:,} values. {_CURE}")
 

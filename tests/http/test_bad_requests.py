@@ -50,6 +50,7 @@ BODIES = [
     ("/project", f'{{"rows": {"[" * 100_000}}}', 422, "nested"),
     ("/project", f'{{"rows": [{"[1]," * 1_000_000}[1]]}}', 422, "1,000,000 rows"),
     ("/project", json.dumps({"rows": [{str(i): 1} for i in range(6000)]}), 422, "past the limit"),
+    ("/project", f'{{"rows": [[{"1," * 3_000_000}1]]}}', 422, "2,097,152 values"),
     ("/reconstruct", '{"scores": [[1, 2, 3]]}', 422, "1 to 2"),
     ("/fit", f'{{"rows": [{ROW}]}}', 422, "two rows"),
     ("/fit", '{"rows": [[], []]}', 422, "No numeric column"),
