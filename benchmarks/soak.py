@@ -80,13 +80,10 @@ class Soak:
 
     def kill(self, what: str) -> None:
         """The job's process, or the worker that runs the jobs."""
-        while not (jobs := self.processes("jobs.child")):
-            time.sleep(0.05)
-        time.sleep(1)
-        try:
-            (jobs[0] if what == "job" else jobs[0].parent()).kill()
-        except psutil.NoSuchProcess:
-            return self.kill(what)
+        while not 0 < (job := self.client.get("/jobs").json()["jobs"][0])["rows_done"] < job["rows_total"] / 2:
+            time.sleep(0.2)
+        (child,) = self.processes("jobs.child")
+        (child if what == "job" else child.parent()).kill()
         self.counts[f"{what}s killed"] += 1
 
     def wrong_scores(self) -> int:
@@ -128,5 +125,5 @@ def suite(bench: Bench) -> None:
     rows += [["updates lost", lost], ["wrong scores", wrong], ["workspace, MB", round(stored / 1e6)]]
     rows.append(["largest worker at each tenth, MiB", " ".join(map(str, memory))])
     table(f"A soak of {bench.minutes:g} minutes", ["", ""], rows)
-    if lost or wrong:
+    if lost or wrong or soak.counts["jobs that failed with a cause"] != 1:
         raise SystemExit("The soak failed.")

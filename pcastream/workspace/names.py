@@ -98,19 +98,26 @@ class Names:
                 whole = False
         return found, whole
 
-    def _receipts(self, name: str) -> list[bytes]:
-        path = self._folder / _file_name(name)
-        return path.read_bytes().splitlines()[1:] if path.exists() else []
+    def _receipts(self, name: str) -> bytes:
+        """The lines as one block: thousands of small objects for each update would fragment a server's heap."""
+        try:
+            with (self._folder / _file_name(name)).open("rb") as file:
+                file.readline()
+                return file.read()
+        except FileNotFoundError:
+            return b""
 
     def receipt(self, name: str, key: str) -> Receipt | None:
-        start = f'["{key}"'.encode()
-        return next((Receipt(*json.loads(line)) for line in self._receipts(name) if line.startswith(start)), None)
+        start = (lines := self._receipts(name)).find(f'["{key}"'.encode())
+        return None if start < 0 else Receipt(*json.loads(lines[start : lines.index(b"\n", start)]))
 
     def put(self, pointer: Pointer, receipt: Receipt | None = None) -> None:
         """One rename moves the name and records the receipt, so a crash leaves both or neither."""
-        receipts = self._receipts(pointer.name) + ([json.dumps(receipt).encode()] if receipt else [])
+        earlier = self._receipts(pointer.name)
+        start = earlier.index(b"\n") + 1 if receipt and earlier.count(b"\n") >= _MOST_RECEIPTS else 0
         with atomic_file(self._folder / _file_name(pointer.name)) as file:
-            file.write(b"\n".join([json.dumps(asdict(pointer)).encode(), *receipts[-_MOST_RECEIPTS:], b""]))
+            file.writelines([json.dumps(asdict(pointer)).encode() + b"\n", memoryview(earlier)[start:]])
+            file.write(json.dumps(receipt).encode() + b"\n" if receipt else b"")
 
     def remove(self, name: str) -> None:
         (self._folder / _file_name(name)).unlink(missing_ok=True)

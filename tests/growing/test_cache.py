@@ -25,6 +25,7 @@ from helpers import (
     until,
 )
 from pcastream.sources.zarr_array import ZarrArray
+from pcastream.workspace.names import Names, Pointer, Receipt
 
 X = correlated(1050, 4)
 pytestmark = pytest.mark.usefixtures("here")
@@ -201,3 +202,12 @@ def test_a_workspace_can_be_moved(home, tmp_path):
     moved = pcastream.Workspace(shutil.move(home, tmp_path / "moved"))
     assert moved.model() == model
     assert moved.fit("x.zarr").cached
+
+
+def test_a_name_keeps_its_latest_receipts(home, monkeypatch):
+    monkeypatch.setattr("pcastream.workspace.names._MOST_RECEIPTS", 3)
+    names, pointer = Names(home), Pointer("a", "0" * 16)
+    for i in range(5):
+        names.put(pointer, Receipt(f"key{i}", "body", pointer.model, i, 0.5))
+        names.put(pointer)
+    assert [(found := names.receipt("a", f"key{i}")) and found.n for i in range(5)] == [None, None, 2, 3, 4]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from helpers import assert_close, assert_fits, cli
-from serving import serving
 
 import pcastream
+from helpers import assert_close, assert_fits, cli
+from serving import serving
 
 V1 = Path(__file__).parent / "v1"
 X = (np.arange(48) ** 2 % 23).reshape(12, 4).astype(float)
