@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "Agg"
+# A shell ignores Ctrl-C in its background jobs, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith(("PCASTREAM_", "AWS_"))]:
     del os.environ[name]
 
