@@ -57,6 +57,10 @@ class ConflictError(InputError):
 class SourceChangedError(Error):
     code = "source_changed"
 
+    @classmethod
+    def of(cls, name: str) -> "SourceChangedError":
+        return cls(f"{quoted(name)} changed while it was read. Try again once the writer is done.")
+
 
 class StorageError(Error):
     code = "storage_failed"

@@ -12,7 +12,7 @@ from pcastream.engine import Progress
 from pcastream.engine.iterating import Iteration
 from pcastream.engine.runners import runs_here
 from pcastream.engine.summing import LAND, Summation, Tally
-from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.errors import DataError, OptionError, quoted
 from pcastream.options import Decomposing, FitOptions, Reading, Running, Selecting, whole
 from pcastream.solution import Recipe, Solution
 from pcastream.solving import Decomposer, check_request, solve, with_chosen_k
@@ -117,8 +117,7 @@ class Fitting:
                 Solution(variables, sums, replace(recipe, precision="exact"), tally.spectrum), self.options
             )
         sums.check_usable()
-        if empty := np.flatnonzero(sums.observed == 0).tolist():
-            raise DataError(f"Column {listed(map(variables.label, empty))} has no value to take a mean of. Exclude it.")
+        variables.check_observed(sums.observed == 0)
         return solve(variables, sums, recipe, self.options, decompose)
 
     def read_labels(self, tally: Tally) -> Array:

@@ -18,11 +18,10 @@ from pcastream.options import ProjectOptions, Reading, Running
 from pcastream.scoring import Scored, Scorer
 from pcastream.sinks.choosing import write_results
 from pcastream.sinks.results import About, Results
-from pcastream.sinks.zarr_store import is_group
 from pcastream.solution import Solution
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.opening import open_for
-from pcastream.sources.paths import Reach
+from pcastream.sources.paths import Reach, is_group
 from pcastream.sources.selection import Resolver
 from pcastream.sources.series import Series, held_series, plain
 from pcastream.sources.shard import Request, concatenated, counted_notes

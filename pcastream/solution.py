@@ -165,8 +165,7 @@ class Solution:
         """This solution if it has k axes or more, and otherwise one with all of them."""
         if k <= self.k:
             return self
-        if k > self.p:
-            raise OptionError(f"`k` is {k}, and there are only {self.p} variables. Give 1 to {self.p}.")
+        self.variables.check_count(k)
         decompose = partial(spectrum.decompose, self.sums, self.factors, center=self.recipe.center)
         return self._remembered("whole", lambda: replace(self, spectrum=decompose()))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.engine.machine import blas_threads, memory_limit, thread_limit
-from pcastream.engine.plan import SLACK, too_little_memory
+from pcastream.engine.plan import FEWER_COLUMNS, SLACK, too_little_memory
 from pcastream.errors import OptionError, listed, quoted
 from pcastream.options import Decomposing, Running
 from pcastream.solution import Recipe, Solution
@@ -29,7 +29,7 @@ def decomposer(running: Running, held: int = 0) -> Decomposer:
     def decompose(sums: Sums, recipe: Recipe, p: int) -> Spectrum:
         needed = spectrum.decomposition_bytes(p, "error" if sums.pairs is None else "mean") + held + SLACK
         if p > 256 and needed > (memory := memory_limit(running)):
-            raise too_little_memory(needed, memory, for_columns=True)
+            raise too_little_memory(needed, memory, FEWER_COLUMNS)
         with blas_threads(thread_limit(running)):
             return spectrum.decompose(sums, recipe.factors(sums, p), center=recipe.center)
 
@@ -38,8 +38,8 @@ def decomposer(running: Running, held: int = 0) -> Decomposer:
 
 def check_request(variables: Variables, recipe: Recipe, k: Any) -> None:
     """What can be refused before any data is read."""
-    if isinstance(k, int) and k > variables.p:
-        raise OptionError(f"`k` is {k}, and there are only {variables.p} variables. Give 1 to {variables.p}.")
+    if isinstance(k, int):
+        variables.check_count(k)
     if variables.targets and not recipe.center:
         raise OptionError("`targets` are regressed on deviations from the mean, so they need `center` true.")
 

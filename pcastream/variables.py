@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pcastream.errors import DataError, listed, quoted
+from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.stats import Array
 
 # Why a column is left out unless asked for.
@@ -125,6 +125,15 @@ class Variables:
     @property
     def targets(self) -> list[str]:
         return [self.label(column) for column in range(self.p, len(self.positions))]
+
+    def check_count(self, k: int) -> None:
+        if k > self.p:
+            raise OptionError(f"`k` is {k}, and there are only {self.p} variables. Give 1 to {self.p}.")
+
+    def check_observed(self, unobserved: Array) -> None:
+        """`unobserved` is true for each column in which no value carries weight."""
+        if empty := np.flatnonzero(unobserved).tolist():
+            raise DataError(f"Column {listed(map(self.label, empty))} has no value to take a mean of. Exclude it.")
 
     def locate(self, schema: Schema, *, targets: bool = False) -> Array:
         """The positions in `schema` of the variables, and of the targets if they are asked for."""

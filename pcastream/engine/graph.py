@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -134,14 +134,17 @@ def _graph(run: list[Piece], work: Work[Any], runner: Runner) -> tuple[dict[Any,
         group = [replace(piece, block=replace(piece.block, graph=None)) for piece in group] if lazy else group
         keys.append((f"fold-{name}", i))
         graph[keys[-1]] = (partial(_run_task, work.task, group, runner.meter), *needs)
+
+    def merged(earlier: Any, later: Any) -> Any:
+        key = (f"merge-{name}", len(graph))
+        graph[key] = (partial(_run_merge, work.merge), earlier, later)
+        return key
+
     # A chain keeps the fewest partial results alive; a tree spreads the merging over a cluster.
+    if runner.meter:
+        return graph, reduce(merged, keys)
     while len(keys) > 1:
-        merged: list[Any] = []
-        for i in range(0, len(keys) - 1, 2) if runner.meter is None else range(len(keys) - 1):
-            earlier = merged.pop() if merged and runner.meter else keys[i]
-            merged.append((f"merge-{name}", len(graph)))
-            graph[merged[-1]] = (partial(_run_merge, work.merge), earlier, keys[i + 1])
-        keys = merged + keys[-1:] * (runner.meter is None and len(keys) % 2)
+        keys = [reduce(merged, keys[i : i + 2]) for i in range(0, len(keys), 2)]
     return graph, keys[0]
 
 

@@ -15,14 +15,14 @@ from pcastream.engine.graph import Arrival, BadWeightError, Work, counted, total
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.engine.summing import DROPPED, FILLED, Summary, Summation, Tally, checked_weights, without
 from pcastream.engine.tiling import Tiling, plan_tiling
-from pcastream.errors import DataError, OptionError, listed
+from pcastream.errors import DataError
 from pcastream.solution import Recipe
 from pcastream.sources.beside import column_of
 from pcastream.sources.series import Series
 from pcastream.sources.shard import Request
 from pcastream.stats import EPS, Array, krylov, spectrum
 from pcastream.stats.sample import Sample, chosen, sample_size
-from pcastream.stats.sums import Sums
+from pcastream.stats.sums import Sums, aged_weights, weight_totals
 from pcastream.stats.values import BadValueError, find_gaps
 from pcastream.stats.wide import Centring, ColumnSums, strips
 from pcastream.variables import Variables
@@ -182,9 +182,7 @@ class Iteration:
             series.check_unchanged()
             if len(weights) != self._n:
                 raise series.mismatch(f"{self._n:,}")
-        if source.recipe.half_life is not None:
-            weights = np.exp2(np.arange(1 - self._n, 1) / source.recipe.half_life) * (1 if weights is None else weights)
-        return weights
+        return aged_weights(weights, self._n, source.recipe.half_life)
 
     def _survey(self) -> tuple[Sums, "Array | None", Array, bool, Counter[str]]:
         n, missing, weights = self._n, self._source.recipe.missing, self._weights()
@@ -200,19 +198,16 @@ class Iteration:
             dropped |= self._pass(_RowsWithGaps(n, missing), ior)
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
             survey, sea = self._pass(_Survey(self._variables.p, weights), _merge_surveys)[0], np.arange(len(sea))
-        elif len(empty := np.flatnonzero((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))):
-            names = listed(map(self._variables.label, empty.tolist()))
-            raise DataError(f"Column {names} has no value to take a mean of. Exclude it.")
+        else:
+            self._variables.check_observed((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))
         notes += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
-        totals = (float(n), float(n)) if weights is None else (float(weights.sum()), float(weights @ weights))
-        sums = survey.sums(sea, n - int(dropped.sum()), *totals)
+        sums = survey.sums(sea, n - int(dropped.sum()), *weight_totals(n, weights))
         sums.check_usable()
         return sums, weights, land, bool(gaps), notes
 
     def _decompose(self, sums: Sums, weights: "Array | None", has_gaps: bool) -> tuple[spectrum.Spectrum, Sample]:
         n, p, k, recipe = self._n, self._variables.p, self._k, self._recipe_for(self._variables)
-        if k > p:
-            raise OptionError(f"`k` is {k}, and there are only {p} variables. Give 1 to {p}.")
+        self._variables.check_count(k)
         spectrum.check_magnitudes(sums, center=recipe.center, scale=recipe.scale)
         spreads = spectrum.spreads(sums, center=recipe.center)
         # The divisor goes into the factors, and a constant column takes no part.

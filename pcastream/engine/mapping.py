@@ -20,7 +20,7 @@ from pcastream.sources.dataset import Dataset
 from pcastream.sources.series import Series
 from pcastream.sources.shard import Request
 from pcastream.stats import Array
-from pcastream.stats.values import BadValueError
+from pcastream.stats.values import BadValueError, is_sparse
 from pcastream.variables import Schema, refuse_value
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Mapping(Generic[T]):
 
 
 def _map_block(function: Callable[[Any], Array], columns: Array, schema: Schema, block: Any, block_info: Any) -> Array:
-    values = block if hasattr(block, "tocsr") else unmasked(block).reshape(len(block), schema.width)
+    values = block if is_sparse(block) else unmasked(block).reshape(len(block), schema.width)
     try:
         return function(take_columns(values, columns))
     except BadValueError as bad:

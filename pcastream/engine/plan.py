@@ -14,6 +14,8 @@ from pcastream.sources.shard import Layout, Request
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
 _SPARSE_ROWS = 1 << 16
 _MOST_REREADS = 32
+FEWER_COLUMNS = "or use fewer columns, or `method` iterative with a `k`"
+SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,7 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
     )
     lazy = any(shard.lazy for shard in dataset.shards)
     seconds = needs.flops / 4e10 + dataset.schema.width * (2e-10 if all(a.sparse for a in layouts) else 6e-9)
-    # On a cluster, `memory` is for each thread of a worker.
-    most_threads = 1 if running.scheduler and all(shard.portable for shard in dataset.shards) else thread_limit(running)
+    most_threads = most_threads_for(dataset, running)
     least, call_bytes = None, (32 if any(layout.by_column for layout in layouts) else 4) << 20
     for threads, tile, rereads in _choices(most_threads, needs, any(layout.divisible for layout in layouts)):
         worth_a_call = max(tile, tile * int(call_bytes / max(widest, 8 * len(request.columns)) / needs.tile))
@@ -111,16 +112,18 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
                 notes=_notes(dataset, by_shard, rereads),
             )
     assert least is not None
-    raise too_little_memory(least, memory, needs.afterwards + SLACK >= least)
+    raise too_little_memory(least, memory, FEWER_COLUMNS if needs.afterwards + SLACK >= least else SMALLER_CHUNKS)
 
 
-def too_little_memory(needed: float, memory: int, for_columns: bool) -> LimitError:
-    cure = (
-        "use fewer columns, or `method` iterative with a `k`" if for_columns else "write the source in smaller chunks"
-    )
+def most_threads_for(dataset: Dataset, running: Running) -> int:
+    """On a cluster, `memory` is for each thread of a worker, so the plan is that of one."""
+    return 1 if running.scheduler and dataset.portable else thread_limit(running)
+
+
+def too_little_memory(needed: float, memory: int, cure: str) -> LimitError:
     return LimitError(
         f"This needs at least {format_size(needed)} of memory, and the limit is {format_size(memory)}. "
-        f"Raise `memory`, or {cure}."
+        f"Raise `memory`, {cure}."
     )
 
 

@@ -138,7 +138,7 @@ def _users_client() -> Any:
 
 def runs_here(dataset: Dataset, running: Running) -> list[str]:
     """A warning if `scheduler` cannot be honoured."""
-    if running.scheduler and not all(shard.portable for shard in dataset.shards):
+    if running.scheduler and not dataset.portable:
         return ["This ran here, not on the cluster: workers cannot share a CSV file or data in memory. Import it."]
     return []
 

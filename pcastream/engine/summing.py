@@ -22,7 +22,7 @@ from pcastream.stats import Array
 from pcastream.stats.kernel import Kernel, best_tile, kernel_bytes
 from pcastream.stats.sample import Sample, Sampler, likely_bar, merge_samples, sample_size
 from pcastream.stats.spectrum import Spectrum, decomposition_bytes
-from pcastream.stats.sums import Accumulator, Sums, decay, merge
+from pcastream.stats.sums import Accumulator, Sums, aged_weights, decay, merge
 from pcastream.stats.values import BadValueError, dense
 from pcastream.variables import Variables
 
@@ -109,9 +109,7 @@ class _Summer:
         weights = dense(values[:, rest : rest + 1])[:, 0] if self.weight_column else next(iter(arrival.series), None)
         labels = dense(values[:, -1:])[:, 0] if self.label_column else next(iter(arrival.batch.verbatim), None)
         weights = None if weights is None else checked_weights(weights, self.recipe.missing)
-        if self.recipe.half_life is not None:
-            aged = np.exp2(np.arange(1 - count, 1) / self.recipe.half_life)
-            weights = aged if weights is None else weights * aged
+        weights = aged_weights(weights, count, self.recipe.half_life)
         rows = np.arange(count)
         if weights is not None and np.isnan(weights).any():
             rows = np.flatnonzero(~np.isnan(weights))

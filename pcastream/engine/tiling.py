@@ -7,10 +7,9 @@ from itertools import product
 from typing import Literal
 
 from pcastream.engine.graph import Piece, Route
-from pcastream.engine.machine import memory_limit, thread_limit
-from pcastream.engine.plan import SLACK, THREAD_SLACK, Plan
-from pcastream.errors import LimitError
-from pcastream.options import Running, format_size
+from pcastream.engine.machine import memory_limit
+from pcastream.engine.plan import SLACK, SMALLER_CHUNKS, THREAD_SLACK, Plan, most_threads_for, too_little_memory
+from pcastream.options import Running
 from pcastream.sources.arrays import ArrayShard
 from pcastream.sources.dataset import Dataset
 from pcastream.sources.shard import Request
@@ -79,7 +78,7 @@ def _cuts(dataset: Dataset, columns: Array, n: int) -> Iterator[tuple[Cut, int, 
 
 def plan_tiling(dataset: Dataset, columns: Array, n: int, k: int, running: Running) -> Tiling:
     p, memory, least = len(columns), memory_limit(running), math.inf
-    most_threads = 1 if running.scheduler and all(shard.portable for shard in dataset.shards) else thread_limit(running)
+    most_threads = most_threads_for(dataset, running)
     extra = 2 * (dataset.rows is None or any(shard.lazy for shard in dataset.shards))  # results that wait to be merged
     for cut, rows, cells, reading in _cuts(dataset, columns, n):
         on_rows = cut == "columns" or (cut == "tiles" and n <= p)
@@ -102,7 +101,4 @@ def plan_tiling(dataset: Dataset, columns: Array, n: int, k: int, running: Runni
                 spare = min((memory - peak) / 2, 256 << 20)
                 plan = Plan(threads, rows, rows, 1, False, memory, int(peak), math.inf, spare)
                 return Tiling(cut, plan, cells, block, blocks, on_rows)
-    raise LimitError(
-        f"This needs at least {format_size(least)} of memory, and the limit is {format_size(memory)}. "
-        "Raise `memory`, lower `k`, or write the source in smaller chunks."
-    )
+    raise too_little_memory(least, memory, f"lower `k`, {SMALLER_CHUNKS}")

@@ -9,7 +9,7 @@ from pcastream.errors import ConflictError, OptionError, quoted
 from pcastream.files import atomic_file
 from pcastream.sinks.npy import write_npy
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
-from pcastream.sinks.zarr_store import is_group, write_scores
+from pcastream.sources.paths import is_group
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 
@@ -51,6 +51,8 @@ def write_results(out: Path, about: About, results: Iterable[Results], *, overwr
         raise OptionError("An NPY file holds scores alone. For `keep`, `diagnose` or `predict`, write another format.")
     check_free(out, overwrite=overwrite)
     if suffix not in _FILES:
+        from pcastream.sinks.zarr_store import write_scores
+
         write_scores(out, about, results)
         return
     with atomic_file(out, durable=False) as file:

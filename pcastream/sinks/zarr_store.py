@@ -1,7 +1,6 @@
 """Zarr stores that grow by rows: scores, imported data and maps."""
 
 import math
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +20,7 @@ from pcastream.errors import ConflictError, DataError, OptionError, quoted, requ
 from pcastream.files import staged_store, storage_errors
 from pcastream.model import Model
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+from pcastream.sources.paths import is_group
 from pcastream.stats import Array
 
 _SCORE_CHUNK_BYTES = 4 << 20
@@ -144,10 +144,6 @@ def group_version(path: Path) -> int | None:
         return None
 
 
-def is_group(path: Path) -> bool:
-    return any(os.path.exists(path / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110 (never raises)
-
-
 def _reconsolidate(out: Path) -> None:
     """A reader that trusts a group's consolidated metadata would not see the new array."""
     for parent in out.absolute().parents:
@@ -173,7 +169,7 @@ def _cells_of_anndata(out: Path) -> int | None:
 
 def write_scores(out: Path, about: About, results: Iterable[Results]) -> None:
     empty, cells = about.empty, _cells_of_anndata(out)
-    version: Any = group_version(out.parent) or group_version(out.parent.parent if cells else out.parent) or 3
+    version: Any = group_version(out.parent) or (cells and group_version(out.parent.parent)) or 3
     attributes: dict[str, Any] = {MODEL_ATTRIBUTE: about.model, **empty.limits}
     if cells is not None:
         if not empty.is_bare:

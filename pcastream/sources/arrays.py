@@ -100,7 +100,7 @@ class ArrayShard(Shard):
             raise DataError(f"{quoted(self.name)} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
         grid = unnamed_grid(self._cell_shape) if len(self._cell_shape) > 1 else None
         if labels.dims and labels.is_field and self._cell_shape:
-            grid = Grid(self._others(labels.dims), self._cell_shape, labels.coords(self.axis))
+            grid = Grid(self._others(labels.dims), self._cell_shape, self._coords)
         names = labels.names(self.axis)
         if names is not None and len(names) != width:
             raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
@@ -109,6 +109,10 @@ class ArrayShard(Shard):
     @property
     def rows(self) -> int:
         return self.tensor.shape[self.axis]
+
+    @cached_property
+    def _coords(self) -> dict[str, Coordinate]:
+        return self.labels.coords(self.axis)
 
     @cached_property
     def _related(self) -> list[Tensor]:
@@ -121,7 +125,7 @@ class ArrayShard(Shard):
     def _labels_stamp(self) -> list[Any]:
         stamps: list[Any] = [tensor.stamp() for tensor in self._related]
         if self.labels.is_field and stamps:  # xarray rewrites the coordinates with each append, so their values count
-            coords = self.labels.coords(self.axis).items()
+            coords = self._coords.items()
             return [(name, c.dims, c.attrs, held_series(c.values.ravel(), name).stamp(None)) for name, c in coords]
         return stamps
 

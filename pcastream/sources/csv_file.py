@@ -146,11 +146,10 @@ class CsvShard(FileShard):
                 raise
 
     def _parsed(self, stream: Any, numeric: Collection[int]) -> Iterator[Any]:
-        dialect, misfits = self._dialect, []
+        dialect = self._dialect
 
         def on_misfit(row: Any) -> str:
-            misfits.extend([] if is_filler(row.text, dialect.delimiter) else [row])
-            return "error" if misfits else "skip"
+            return "skip" if is_filler(row.text, dialect.delimiter) else "error"
 
         names = list(map(str, range(dialect.width)))
         read = csv.ReadOptions(use_threads=False, block_size=self._block_bytes, encoding=self._options.encoding)

@@ -57,6 +57,10 @@ class Dataset:
         found = [shard.identity for shard in self.shards if shard.identity]
         return found if len(found) == len(self.shards) else None
 
+    @property
+    def portable(self) -> bool:
+        return all(shard.portable for shard in self.shards)
+
     def stamp(self) -> str:
         return digest([(shard.identity, shard.stamp()) for shard in self.shards])
 

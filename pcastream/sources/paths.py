@@ -66,6 +66,10 @@ def is_store(children: list[str]) -> bool:
     return not _STORE_MARKERS.isdisjoint(children)
 
 
+def is_group(path: Path) -> bool:
+    return any(os.path.exists(path / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110 (never raises)
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "_", "~$"))  # also Spark's _SUCCESS and Excel's lock files
 

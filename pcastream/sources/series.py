@@ -42,9 +42,7 @@ class Series:
 
     def check_unchanged(self) -> None:
         if self.has_changed():
-            raise SourceChangedError(
-                f"{quoted(self.name)} changed while it was read. Try again once the writer is done."
-            )
+            raise SourceChangedError.of(self.name)
 
     def mismatch(self, rows: str) -> DataError:
         count = "another number of" if self.rows is None else f"{self.rows:,}"

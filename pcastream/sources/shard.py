@@ -149,7 +149,7 @@ class Shard(ABC):
         return f"row {row} of {quoted(self.name)}" if self.identity else f"row {row}"
 
     def changed(self) -> SourceChangedError:
-        return SourceChangedError(f"{quoted(self.name)} changed while it was read. Try again once the writer is done.")
+        return SourceChangedError.of(self.name)
 
 
 class FileShard(Shard):

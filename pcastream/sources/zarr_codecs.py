@@ -10,6 +10,7 @@ import numcodecs
 import numpy as np
 
 from pcastream.sources.buffers import buffer
+from pcastream.sources.tensor import Box
 from pcastream.stats import Array
 
 _CHECKSUMS = {"adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"}
@@ -21,7 +22,6 @@ _ALLOWED = _ON_BYTES | _ON_ARRAYS | _SERIALISERS | {"transpose"}
 _ABSENT = 2**64 - 1
 
 Codec = tuple[str, dict[str, Any]]
-Box = tuple[slice, ...]
 
 
 def _named(codec: Any) -> Codec:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pcastream.errors import DataError
 from pcastream.stats import Array
-from pcastream.stats.sums import Accumulator, Sums
+from pcastream.stats.sums import Accumulator, Sums, weight_totals
 from pcastream.stats.values import dense, find_gaps, is_sparse, rough_mean, subtract
 
 # 1,024 products of at most 128 × 128 sum to at most 2²⁴, so float32 makes no error at all.
@@ -92,7 +92,7 @@ class Kernel:
         if dtype is np.float64 and len(silent := np.flatnonzero(second.diagonal() == 0)):
             # Squares that underflowed must not pass for a constant column.
             second[silent, silent] = _FAINT * u[:, silent].any(0)
-        return Sums(rows, *_totals(rows, weights), shift.astype(np.float64), first.astype(np.float64), second)
+        return Sums(rows, *weight_totals(rows, weights), shift.astype(np.float64), first.astype(np.float64), second)
 
     def _byte_sums(self, x: Array) -> Sums:
         sums = self._sums(x, np.full(self._p, 128 if x.dtype == np.uint8 else 0, np.float32), None, np.float32)
@@ -117,7 +117,7 @@ class Kernel:
             return None
         x = x.astype(np.float64, copy=False)
         weighted = x if weights is None else x.multiply(weights[:, None]).tocsr()
-        weight, weight2 = _totals(rows, weights)
+        weight, weight2 = weight_totals(rows, weights)
         first = np.bincount(weighted.indices, weighted.data, p)
         if not np.isfinite(first).all():
             return None
@@ -142,7 +142,7 @@ class Kernel:
         which[gappy] = np.arange(len(gappy))
         cross = u.T @ indicators
         pairs = (indicators.T @ indicators)[np.ix_(which, which)]
-        return Sums(rows, *_totals(rows, weights), shift, cross[:, -1].copy(), u.T @ u, cross[:, which], pairs)
+        return Sums(rows, *weight_totals(rows, weights), shift, cross[:, -1].copy(), u.T @ u, cross[:, which], pairs)
 
 
 def observed_mean(x: Array, weights: Array, gaps: Array, scratch: Array) -> Array:
@@ -152,7 +152,3 @@ def observed_mean(x: Array, weights: Array, gaps: Array, scratch: Array) -> Arra
     base = np.nan_to_num(x[counted.argmax(0), np.arange(x.shape[1])].astype(np.float64))
     subtract(x, base, scratch)[gaps] = 0
     return base + np.divide(weights @ scratch, observed, out=np.zeros_like(base), where=observed > 0)
-
-
-def _totals(rows: int, weights: "Array | None") -> tuple[float, float]:
-    return (float(rows), float(rows)) if weights is None else (float(weights.sum()), float(weights @ weights))

@@ -48,10 +48,6 @@ class Sample:
     label: str | None = None  # what the labels are called
     row_numbers: "Array | None" = None  # in the source, if its rows were not summed in their order
 
-    def bar(self, size: int) -> int:
-        """The rank that a row must be under to get in."""
-        return int(_ranks(self.positions).max()) if len(self.positions) >= size else _EMPTY
-
 
 class Sampler:
     """Keeps the best `size` rows of those offered, and copies only rows that get in."""

@@ -202,3 +202,16 @@ def merge(*parts: Sums) -> Sums:
 def decay(half_life: float | None, rows: int) -> float:
     """What `rows` newer rows multiply an older row's weight by."""
     return 1.0 if half_life is None else 2.0 ** (-rows / half_life)
+
+
+def aged_weights(weights: "Array | None", rows: int, half_life: float | None) -> "Array | None":
+    """The weights of consecutive rows, each decayed by the rows after it. None stands for all ones."""
+    if half_life is None:
+        return weights
+    aged = np.exp2(np.arange(1 - rows, 1) / half_life)
+    return aged if weights is None else weights * aged
+
+
+def weight_totals(rows: int, weights: "Array | None") -> tuple[float, float]:
+    """Σw and Σw²."""
+    return (float(rows), float(rows)) if weights is None else (float(weights.sum()), float(weights @ weights))

@@ -72,6 +72,13 @@ class Names:
         """It is read afresh each time, so that every process agrees at once."""
         return self._read(_file_name(name))
 
+    def get_unless_damaged(self, name: str) -> Pointer | None:
+        """For a name that is about to be replaced, which mends it."""
+        try:
+            return self.get(name)
+        except ModelFileError:
+            return None
+
     def _read(self, file_name: str) -> Pointer | None:
         try:
             descriptor = os.open(self._prefix + file_name, os.O_RDONLY)

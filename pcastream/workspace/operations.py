@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pcastream import reports
 from pcastream.engine import Progress, no_progress
-from pcastream.errors import ConflictError, ModelFileError, OptionError
+from pcastream.errors import ConflictError, OptionError
 from pcastream.fitting import Fitting, from_matrix
 from pcastream.merging import merged
 from pcastream.options import FitOptions, Running, UpdateOptions
@@ -156,9 +155,7 @@ class Operations:
     def _moved(
         self, solution: Solution, pointer: Pointer, notes: list[str], rows_read: int, started: float, bases: list[str]
     ) -> Outcome:
-        former, warnings = None, notes + solution.warnings()
-        with suppress(ModelFileError):
-            former = self.shelf.names.get(pointer.name)
+        former, warnings = self.shelf.names.get_unless_damaged(pointer.name), notes + solution.warnings()
         if former and former.model not in (solution.id, *bases) and (former.updates or former.origin != pointer.origin):
             lost = (
                 f"had updates ({former.updates:,}) that this fit lacks"

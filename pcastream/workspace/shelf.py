@@ -133,10 +133,7 @@ class Shelf:
                 modelfile.save(solution, self.path(solution.id))
             if solution.sample:
                 self._link_sample(solution, solution.sample, pointer.name)
-            unchanged = False
-            with suppress(ModelFileError):
-                unchanged = receipt is None and self.names.get(pointer.name) == pointer
-            if not unchanged:
+            if receipt or self.names.get_unless_damaged(pointer.name) != pointer:
                 self.names.put(pointer, receipt)
             self._evict()
         with self._loading:
@@ -175,9 +172,7 @@ class Shelf:
     def tag(self, solution: Solution, name: str | None) -> dict[str, Any]:
         """Point a name at a model."""
         with self.name_lock(name := checked_name(name)):
-            former = None
-            with suppress(ModelFileError):
-                former = self.names.get(name)
+            former = self.names.get_unless_damaged(name)
             self.put(solution, former if former and former.model == solution.id else Pointer(name, solution.id))
         return {"model": solution.id, "name": name, "former": former and former.model}
 

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pcastream.errors import OptionError, quoted
 from pcastream.options import SIZE
+from pcastream.sources.paths import is_group
 from pcastream.sources.s3 import Bucket
 
 
@@ -68,7 +69,7 @@ class Settings(BaseSettings):
         folder = Path(_resolved(output))
         if "://" in output or (folder.exists() and not folder.is_dir()):
             raise ValueError("it must be a local folder")
-        if any((folder.parent / marker).exists() for marker in ("zarr.json", ".zgroup")):
+        if is_group(folder.parent):
             raise ValueError("it lies inside a Zarr group, whose metadata would change too. Give the whole store")
         return str(folder)
 
