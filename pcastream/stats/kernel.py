@@ -15,6 +15,8 @@ _DENSE_ABOVE = 0.07
 _FAINT = 1e-305
 # NumPy mirrors syrk's triangle column by column, which thrashes the cache when rows are a power of two apart.
 _PADDING = 16
+# NumPy copies runs shorter than its buffer before it subtracts, which triples the time for a tile held by column.
+_UFUNC_BUFFER = 1024
 
 
 def best_tile(p: int) -> int:
@@ -44,6 +46,7 @@ class Kernel:
         if rows == 0:
             return
         with np.errstate(all="ignore"):
+            np.setbufsize(_UFUNC_BUFFER)  # errstate puts it back
             if is_sparse(x) and (sums := self._sparse_sums(x, weights)):
                 self._total.add(sums)
                 return
