@@ -47,7 +47,7 @@ def pcastream(path: str, **options: Any) -> Work:
 
     with TemporaryDirectory() as folder:
         zarr.create_array(f"{folder}/x.zarr", data=np.eye(50, 20))
-        pcastream.fit(f"{folder}/x.zarr")
+        pcastream.Workspace(f"{folder}/home").fit(f"{folder}/x.zarr")
     if not path.endswith((".npy", ".zarr")) or "cells" in path:
         import pyarrow.compute, pyarrow.csv, pyarrow.parquet, scipy.sparse, xarray  # noqa: E401, F401, I001
 
@@ -60,8 +60,8 @@ def pcastream(path: str, **options: Any) -> Work:
     return work
 
 
-def read(path: str, whole: bool = False) -> Work:
-    """The format's usual streaming reader, on every core, keeping nothing. `whole` lets a CSV be held in memory."""
+def read(path: str) -> Work:
+    """The format's usual reader, on every core. It keeps nothing, but for CSV, which Arrow streams on one core only."""
     import pyarrow.csv
     import pyarrow.parquet as pq
     import xarray
@@ -74,7 +74,7 @@ def read(path: str, whole: bool = False) -> Work:
         groups = range(pq.ParquetFile(path).num_row_groups)
         return lambda: on_every_core(lambda i: pq.ParquetFile(path).read_row_group(i, use_threads=False), groups)
     if path.endswith(".csv"):
-        return lambda: sum(map(len, [pyarrow.csv.read_csv(path)] if whole else pyarrow.csv.open_csv(path))) and None
+        return lambda: len(pyarrow.csv.read_csv(path)) and None
     if path.endswith("/v"):
         field = xarray.open_zarr(Path(path).parent, chunks=None).v
         return lambda: on_every_core(lambda band: field[band].to_numpy(), bands(zarr.open_array(path)))

@@ -122,13 +122,10 @@ def formats(bench: Bench) -> None:
     beside = {}
     for name, (_, n, p, _) in data.FORMATS.items():
         path, tenth = data.in_format(bench.folder, name), data.in_format(bench.folder, name, 10)
-        peer = ("scanpy", path) if "AnnData" in name else ("read", path, {"whole": True}) if name == "CSV" else None
-        beside[name] = row(name, n, p, path, tenth, **({"peer": peer} if peer else {}))
+        beside[name] = row(name, n, p, path, tenth, **({"peer": ("scanpy", path)} if "AnnData" in name else {}))
     with _on_s3(data.synthetic(bench.folder, "embed", 200_000)) as url:
         row("Zarr on S3 (moto)", 200_000, 384, url, None)
     table("Formats", ["", "shape", "limit, s", "fit, s", "× limit", "MiB at a tenth of the rows", "MiB"], rows)
-    ours, peer = (beside["CSV"][label] for label in ("pcastream", "peer"))
-    print(f"\nCSV: the fit takes {ours.seconds / peer.seconds:.2f} times as long as Arrow's parallel read into memory")
     ours, peer = (beside["AnnData, CSR at 5%"][label] for label in ("pcastream", "peer"))
     print(
         f"\nAnnData: scanpy takes {peer.seconds:.2f} s and {peer.growth:.0f} MiB, so the fit takes "
