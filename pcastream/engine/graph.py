@@ -261,7 +261,8 @@ class Route:
 
     def blocks(self, shard: int, start: int) -> Iterator[Block]:
         layout = self.dataset.shards[shard].layout(self.request)
-        for block in self.dataset.blocks(shard, self.request, start, self.plan.block_rows(layout)):
+        request = replace(self.request, threads=self.plan.threads)
+        for block in self.dataset.blocks(shard, request, start, self.plan.block_rows(layout)):
             if self.first:
                 block, self.first = self.first, None
             yield from _sliced(block, self.plan.wanted_rows, views=not layout.streamed) if self.plan.shared else [block]

@@ -1,10 +1,10 @@
-"""A CSV file. Arrow reads it in one thread: plain numbers as such, and any others as text for the workers."""
+"""A CSV file. Arrow parses it a segment at a time: plain numbers as such, and any others as text for the workers."""
 
 import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from pcastream.errors import DataError, Error, SourceError, quoted
-from pcastream.options import Reading
+from pcastream.options import Reading, format_size
 from pcastream.sources.csv_dialect import Dialect, is_filler, records, sniff
+from pcastream.sources.csv_segments import EndlessRowError, in_order, segments
 from pcastream.sources.location import Location
 from pcastream.sources.shard import Batch, Block, FileShard, Layout, Request
 from pcastream.sources.table import Field, Table
@@ -25,7 +26,6 @@ from pcastream.variables import EMPTY, TEXT, Schema
 
 _HEAD = 1 << 17
 _LONGEST_LINE = 1 << 25
-_READ_AHEAD = 40  # blocks that Arrow may have in hand
 _TOTAL = re.compile(r"(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt|average|mean|mittelwert|moyenne):?")
 _FOOTER_ROWS = 6
 
@@ -46,10 +46,13 @@ class CsvShard(FileShard):
         return above
 
     @contextmanager
-    def _bytes(self) -> Iterator[Any]:
+    def _text(self) -> Iterator[TextIO]:
+        encoding = "utf-8-sig" if self._options.encoding == "utf-8" else self._options.encoding
         try:
             with self.location.open() as file:
-                yield pa.input_stream(file, compression="gzip" if self.name.lower().endswith(".gz") else None)
+                stream = pa.input_stream(file, compression="gzip" if self.name.lower().endswith(".gz") else None)
+                # A byte that is not text does no harm in a column that is left out.
+                yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
         except Error:
             raise
         except UnicodeError:
@@ -58,15 +61,8 @@ class CsvShard(FileShard):
             ) from None
         except (pa.ArrowException, OSError) as error:
             raise SourceError(
-                f"{quoted(self.name)} cannot be read as CSV: {quoted(str(error))}. Check it for an unclosed quote."
+                f"{quoted(self.name)} cannot be read as CSV: {quoted(str(error))}. Check that the file is whole."
             ) from error
-
-    @contextmanager
-    def _text(self) -> Iterator[TextIO]:
-        # A byte that is not text does no harm in a column that is left out.
-        encoding = "utf-8-sig" if self._options.encoding == "utf-8" else self._options.encoding
-        with self._bytes() as stream:
-            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
 
     @cached_property
     def _head(self) -> tuple[list[str], bool]:
@@ -117,48 +113,55 @@ class CsvShard(FileShard):
         return None
 
     @cached_property
-    def _block_bytes(self) -> int:
+    def _segment_size(self) -> int:
         return max(1 << 20, 8 * max(map(len, self._head[0])), min(4 << 20, 2048 * self._dialect.width))
 
     def layout(self, request: Request) -> Layout:
         lines = self._head[0][self._dialect.lines_above :]
         line = sum(map(len, lines)) / len(lines) + 4 * self._dialect.width
-        buffers = 0 if self._head[1] else _READ_AHEAD * self._block_bytes
+        segment = _HEAD if self._head[1] else self._segment_size
         row_bytes = 2 * line + 24 * len(request.columns) + 200 * len(request.verbatim)
-        return Layout(1, row_bytes, 8 * self._block_bytes, shared=buffers + (8 << 20), by_column=True)
+        return Layout(1, row_bytes, 20 * segment, shared=24 * segment + (8 << 20), by_column=True)
 
-    def _batches(self, numeric: Collection[int] = ()) -> Iterator[Any]:
-        """The rows that hold anything: `numeric` as floats up to the first cell that is no plain one, then all text."""
-        done = 0
-        if numeric and self._dialect.style.decimal != ",":
-            with self._bytes() as stream, suppress(pa.ArrowInvalid):
-                for batch in self._parsed(stream, numeric):
-                    done += len(batch)
-                    yield batch
-                return
-        with self._bytes() as stream:
+    def _batches(self, numeric: Collection[int] = (), threads: int = 1) -> Iterator[Any]:
+        """The rows that hold anything: `numeric` as floats up to a segment with other cells there, then all text."""
+        dialect, size = self._dialect, self._segment_size
+        floats = {str(i): pa.float64() for i in numeric if dialect.style.decimal != ","}
+        with self._text() as text:
+            for _ in range(self._lines_above):
+                text.readline()
+            tasks = (partial(self._parsed, part, floats) for part in segments(text, dialect.delimiter, size, 2 * size))
             try:
-                for batch in self._parsed(stream, ()):
-                    yield from [batch.slice(done)] if done < len(batch) else ()
-                    done = max(0, done - len(batch))
+                for batches, took_floats in in_order(tasks, threads):
+                    floats = floats if took_floats else {}
+                    yield from batches
             except pa.ArrowInvalid:
                 self._refuse_misfit()
                 raise
+            except EndlessRowError as endless:
+                raise SourceError(
+                    f"{quoted(self.name)} has an unclosed quote, or a row longer than {format_size(2 * size)}, "
+                    f"at {quoted(str(endless))}. Mend or remove that row."
+                ) from None
 
-    def _parsed(self, stream: Any, numeric: Collection[int]) -> Iterator[Any]:
+    def _parsed(self, segment: bytes, floats: dict[str, Any]) -> tuple[list[Any], bool]:
         dialect = self._dialect
 
         def on_misfit(row: Any) -> str:
             return "skip" if is_filler(row.text, dialect.delimiter) else "error"
 
         names = list(map(str, range(dialect.width)))
-        read = csv.ReadOptions(use_threads=False, block_size=self._block_bytes, encoding=self._options.encoding)
-        read.skip_rows, read.column_names = self._lines_above, names
+        read = csv.ReadOptions(use_threads=False, block_size=len(segment) + 1, column_names=names)
         parse = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit)
-        types = {name: pa.float64() if i in numeric else pa.string() for i, name in enumerate(names)}
+        types = dict.fromkeys(names, pa.string()) | floats
         convert = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""])
-        with csv.open_csv(stream, read, parse, convert) as reader:
-            yield from filter(len, reader if self._keeps_empty_rows else map(_without_blank_rows, reader))
+        try:
+            batches = csv.read_csv(pa.BufferReader(segment), read, parse, convert).to_batches()
+        except pa.ArrowInvalid:
+            if not floats:
+                raise
+            return self._parsed(segment, {})
+        return list(filter(len, batches if self._keeps_empty_rows else map(_without_blank_rows, batches))), bool(floats)
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells. It is slow, and serves messages alone."""
@@ -204,7 +207,7 @@ class CsvShard(FileShard):
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
         position, gathered = 0, []
-        batches = self._batches(set(request.columns.tolist()) - set(request.verbatim))
+        batches = self._batches(set(request.columns.tolist()) - set(request.verbatim), request.threads)
         batch = next(batches, None)
         while batch is not None:
             following, notes = next(batches, None), Counter[str]()
@@ -224,9 +227,8 @@ class CsvShard(FileShard):
             batch = following
 
     def _read(self, text: Any, first_row: int, request: Request, notes: Counter[str]) -> Iterator[Batch]:
-        batch = self._table.batch(
-            lambda i: text.column(i).combine_chunks(), len(text), request, lambda row: self.place(first_row + row)
-        )
+        columns = {str(i): text.column(i).combine_chunks() for i in self._table.needed(request)}
+        batch = self._table.batch(pa.record_batch(columns), len(text), request, lambda row: self.place(first_row + row))
         yield replace(batch, notes=notes)
 
 

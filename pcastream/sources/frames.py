@@ -118,5 +118,7 @@ class FrameShard(_HeldShard):
         return held_series(np.asarray(level), name)
 
     def _read(self, request: Request, start: int, stop: int) -> Iterator[Batch]:
-        column = partial(self._arrow, rows=slice(start, stop))
-        yield self._table.batch(column, stop - start, request, lambda row: f"row {start + row}")
+        import pyarrow as pa
+
+        cells = pa.record_batch({str(i): self._arrow(i, slice(start, stop)) for i in self._table.needed(request)})
+        yield self._table.batch(cells, stop - start, request, lambda row: f"row {start + row}")

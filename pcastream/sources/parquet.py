@@ -1,7 +1,8 @@
-"""A Parquet file, streamed a few rows of a row group at a time."""
+"""A Parquet file. A row group is streamed a few rows at a time, or read a few columns at a time if that holds less."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -40,6 +41,11 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
         ) from error
 
 
+def _decoded_bytes(kind: Any) -> float:
+    """What a cell takes once it is read. The file does not tell that of text or vectors."""
+    return (kind.bit_width + 1) / 8 if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else math.inf
+
+
 @dataclass(frozen=True, eq=False)
 class _GroupReader:
     location: Location
@@ -47,25 +53,29 @@ class _GroupReader:
     table: Table
     request: Request
     rows: int
+    columns_at_once: int | None  # None streams them all together
+
+    def _batches(self, reader: Any, groups: list[int]) -> Iterable[Any]:
+        names = {self.table.fields[i].name for i in self.table.needed(self.request)}
+        leaves = [i for i, path in enumerate(reader.column_paths) if path[0] in names]
+        if not (step := self.columns_at_once):
+            return reader.iter_batches(self.rows, groups, column_indices=leaves, use_threads=False)
+        parts = (reader.read_row_groups(groups, leaves[i : i + step], False) for i in range(0, len(leaves), step))
+        columns = [column for part in parts for column in part.columns]
+        return pa.table(columns, names=list(map(str, leaves))).to_batches(self.rows)
 
     def __call__(self, groups: list[int], first_row: int, start: int) -> Iterator[Batch]:
         """The rows of these groups, the first of which begins at `first_row`, from row `start` on."""
-        names = {self.table.fields[i].name for i in self.table.needed(self.request)}
         with _opened(self.location, self.metadata) as file:
-            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in names]
-            for batch in file.reader.iter_batches(self.rows, groups, column_indices=leaves, use_threads=False):
+            for batch in self._batches(file.reader, groups):
                 skipped = min(max(0, start - first_row), len(batch))
                 if rows := len(batch) - skipped:
                     yield self._converted(batch.slice(skipped, rows), first_row + skipped)
                 first_row += len(batch)
 
     def _converted(self, batch: Any, first_row: int) -> Batch:
-        return self.table.batch(
-            lambda field: batch.column(self.table.fields[field].name),
-            len(batch),
-            self.request,
-            lambda row: f"row {first_row + row} of {quoted(self.location.name)}",
-        )
+        name = quoted(self.location.name)
+        return self.table.batch(batch, len(batch), self.request, lambda row: f"row {first_row + row} of {name}")
 
 
 class ParquetShard(FileShard):
@@ -79,9 +89,14 @@ class ParquetShard(FileShard):
             return file.metadata
 
     @cached_property
+    def _arrow(self) -> Any:
+        with _opened(self.location, self._metadata) as file:
+            return file.schema_arrow
+
+    @cached_property
     def _table(self) -> Table:
         with _opened(self.location, self._metadata) as file:
-            schema = file.schema_arrow
+            schema = self._arrow
             if len(set(schema.names)) < len(schema.names):
                 raise SourceError(f"{quoted(self.name)} has columns that share a name. Make the names unique.")
             index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
@@ -111,22 +126,31 @@ class ParquetShard(FileShard):
     def rows(self) -> int:
         return int(self._metadata.num_rows)
 
+    def _group_reading(self, request: Request) -> tuple[int, int | None]:
+        """The bytes that reading the longest row group holds, and the columns that it reads at once."""
+        if not self.rows:
+            return 0, None
+        names = {self._table.fields[i].name for i in self._table.needed(request)}
+        group = self._metadata.row_group(int(np.diff(self._edges).argmax()))
+        pages = sorted(
+            _BUFFER + min(_PAGES, chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
+            for chunk in map(group.column, range(group.num_columns))
+            if chunk.path_in_schema in names or chunk.path_in_schema.rsplit(".", 2)[0] in names
+        )
+        # A few columns' dictionaries stay in cache, so reading by columns is the quicker way too.
+        step = max(4, len(pages) // 16)
+        decoded = group.num_rows * sum(_decoded_bytes(field.type) for field in self._arrow if field.name in names)
+        by_columns = decoded + sum(pages[-step:])
+        return (int(by_columns), step) if by_columns < sum(pages) else (sum(pages), None)
+
     def layout(self, request: Request) -> Layout:
         fields = [self._table.fields[i] for i in self._table.needed(request)]
-        pages = 0
-        if self.rows:
-            group, names = self._metadata.row_group(int(np.diff(self._edges).argmax())), {f.name for f in fields}
-            for chunk in map(group.column, range(group.num_columns)):
-                path = chunk.path_in_schema
-                if path in names or path.rsplit(".", 2)[0] in names:
-                    pages += _BUFFER + min(_PAGES, chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
         row_bytes = sum(48 * field.length if field.length else 32 for field in fields) + 200 * len(request.verbatim)
-        return Layout(
-            1, row_bytes, pages + (16 << 20), streamed=True, pieces=len(self._edges) - 1, by_column=len(fields) > 8
-        )
+        overhead = self._group_reading(request)[0] + (16 << 20)
+        return Layout(1, row_bytes, overhead, streamed=True, pieces=len(self._edges) - 1, by_column=len(fields) > 8)
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:
-        read = _GroupReader(self.location, self._metadata, self._table, request, rows)
+        read = _GroupReader(self.location, self._metadata, self._table, request, rows, self._group_reading(request)[1])
         edges, first = self._edges, int(np.searchsorted(self._edges, start, "right")) - 1
         while first < len(edges) - 1:
             last = max(first + 1, int(np.searchsorted(edges, edges[first] + rows, "right")) - 1)

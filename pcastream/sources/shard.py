@@ -29,6 +29,7 @@ def digest(*parts: Any) -> str:
 class Request:
     columns: Array  # the positions to read as numbers
     verbatim: tuple[int, ...] = ()  # the positions to read as they are, such as ids and labels
+    threads: int = 1  # that may parse a text file, whose blocks are not known until it is parsed
 
 
 @dataclass(frozen=True, eq=False)

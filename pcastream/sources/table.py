@@ -73,28 +73,22 @@ class Table:
         """The fields that a request reads."""
         return np.unique(self._owners([*request.columns.tolist(), *request.verbatim])).tolist()
 
-    def batch(self, column: Callable[[int], Any], rows: int, request: Request, place: Callable[[int], str]) -> Batch:
-        """`column` gives a field's Arrow array, and `place` says where a row is."""
-        owners = self._owners(request.columns)
-        parts = []
-        edges = [*np.flatnonzero(np.diff(owners, prepend=-1)).tolist(), len(owners)]
-        for low, high in pairwise(edges):
-            field = self.fields[owner := int(owners[low])]
-            values = self._numbers(field, column(owner), place)
-            parts.append(
-                take_columns(values, request.columns[low:high] - self._starts[owner]) if field.length else values
-            )
-        if len(parts) == 1:
-            matrix = parts[0]
+    def batch(self, cells: Any, rows: int, request: Request, place: Callable[[int], str]) -> Batch:
+        """`cells` is an Arrow batch of the `needed` fields, and `place` says where a row is."""
+        needed, owners = self.needed(request), self._owners(request.columns)
+        edges = np.flatnonzero(np.diff(owners, prepend=-1))  # where the columns of each field begin
+        numbers = cells.select(np.searchsorted(needed, owners[edges]).tolist())
+        if 1 < len(edges) == len(owners) and _stacks_exactly(set(numbers.schema.types)):
+            # One call, since a call for each column makes the threads queue for the GIL.
+            matrix = numbers.to_tensor(null_to_nan=True, row_major=False).to_numpy()
         else:
-            # Column by column, which is how Arrow holds them.
-            dtype = np.result_type(*{part.dtype for part in parts} or [np.float64])
-            matrix = buffer(len(owners) * rows * dtype.itemsize).view(dtype).reshape(len(owners), rows).T
-            if parts:
-                np.concatenate([part.T for part in parts], out=matrix.T)
+            parts, inside = [], request.columns - self._starts[owners]
+            for column, (low, high) in zip(numbers.columns, pairwise([*edges.tolist(), len(owners)]), strict=True):
+                parts.append(take_columns(self._numbers(self.fields[owners[low]], column, place), inside[low:high]))
+            matrix = _side_by_side(parts, rows)
         verbatim = []
         for position, owner in zip(request.verbatim, self._owners(request.verbatim).tolist(), strict=True):
-            field, found = self.fields[owner], column(owner)
+            field, found = self.fields[owner], cells.column(needed.index(owner))
             cell = position - self._starts[owner]
             verbatim.append(self._numbers(field, found, place)[:, cell] if field.length else _as_it_is(field, found))
         return Batch(matrix, tuple(verbatim))
@@ -118,6 +112,21 @@ class Table:
                 f"Column {quoted(field.name)} holds {quoted(stray.word)} at {place(stray.row)}, "
                 f"which cannot be read as a number. {cure}"
             ) from None
+
+
+def _stacks_exactly(kinds: set[Any]) -> bool:
+    """Whether Arrow's matrix of such columns has the type and the values that NumPy's would."""
+    plain = all(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()) for kind in kinds)
+    return plain and (pa.float64() in kinds or kinds == {pa.float32()})
+
+
+def _side_by_side(parts: list[Array], rows: int) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    dtype, width = np.result_type(*{part.dtype for part in parts} or [np.float64]), sum(p.shape[1] for p in parts)
+    # Column by column, which is how Arrow holds them.
+    matrix = buffer(width * rows * dtype.itemsize).view(dtype).reshape(width, rows)
+    return (np.concatenate([part.T for part in parts], out=matrix) if parts else matrix).T
 
 
 def _vectors(field: Field, column: Any, place: Callable[[int], str]) -> Array:

@@ -1,0 +1,65 @@
+"""CSV text cut between its rows, so that the segments can be parsed at the same time."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TextIO, TypeVar
+
+T = TypeVar("T")
+
+
+class EndlessRowError(Exception):
+    """A quote is never closed, or a row passes the limit. The argument is some text to find it by."""
+
+
+def _ends_in_quotes(lines: str, delimiter: str, starts_in_quotes: bool) -> bool:
+    """Two quotes in a row change nothing. A lone one opens a cell only at its start, and closes one anywhere."""
+    lone = lines.replace('""', "") if '"' in lines else ""
+    flipped, at = False, len(lone)
+    while (at := lone.rfind('"', 0, at)) >= 0:
+        if at and lone[at - 1] not in (delimiter, "\r", "\n"):
+            return flipped  # it closed a cell or was an inch mark, so nothing before it matters
+        flipped = not flipped
+    return starts_in_quotes != flipped
+
+
+def _whole_rows(text: TextIO, delimiter: str, size: int, longest: int) -> str:
+    parts = [text.read(size) + (line := text.readline(longest))]
+    room, in_quotes = longest - len(line), _ends_in_quotes(parts[0], delimiter, False)
+    while in_quotes and room and (line := text.readline(room)):
+        parts.append(line)
+        room, in_quotes = room - len(line), _ends_in_quotes(line, delimiter, True)
+    if in_quotes:
+        raise EndlessRowError('"' + "".join(parts).replace('""', "").rpartition('"')[2][:100].split("\n")[0])
+    if not room:
+        raise EndlessRowError(line[:100])
+    return "".join(parts)
+
+
+def segments(text: TextIO, delimiter: str, size: int, longest: int) -> Iterator[bytes]:
+    """Whole rows as UTF-8: `size` characters, and fewer than `longest` more to end the last row."""
+
+    def read() -> bytes:
+        return _whole_rows(text, delimiter, size, longest).encode(errors="surrogateescape")
+
+    segment = read()
+    while segment:
+        following = read()
+        if len(following) < size // 2:  # the end stays in one piece, since totals are looked for there
+            segment, following = segment + following, b""
+        yield segment
+        segment = following
+
+
+def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+    """The results of the tasks, of which one more than `threads` is in hand at a time."""
+    pool, started = ThreadPoolExecutor(threads, "pcastream-csv"), deque[Future[T]]()
+    try:
+        for task in tasks:
+            started.append(pool.submit(task))
+            if len(started) > threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
