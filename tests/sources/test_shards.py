@@ -49,6 +49,28 @@ def test_parquet_vectors(kind, here):
         assert_close(model.project(rows), (X - X.mean(0)) @ model.components.T)
 
 
+@pytest.mark.parametrize("kinds", ["f4 f4", "f4 f8", "i8 f8", "i2 f4", "u1 i4", "? f8", "f2 f4"])
+@pytest.mark.parametrize("group", [700, 50_000])
+def test_parquet_columns_of_mixed_types_with_nulls(kinds, group, here, rng):
+    columns = [
+        (column * 9).astype(kind) for column, kind in zip(rng.random((20, 50_000)), 10 * kinds.split(), strict=True)
+    ]
+    gaps = rng.random((20, 50_000)) < 0.002
+    table = pa.table({f"c{j}": pa.array(column, mask=gaps[j]) for j, column in enumerate(columns)})
+    pq.write_table(table, "x.parquet", row_group_size=group)
+    x = np.column_stack(columns).astype(float)
+    assert_fits(pcastream.fit("x.parquet", missing="drop"), x[~gaps.any(0)])
+    assert_fits(pcastream.fit("x.parquet", missing="drop", columns=["c7", "c2"]), x[~gaps[[7, 2]].any(0)][:, [7, 2]])
+    assert_fits(pcastream.fit(table.slice(13), missing="drop"), x[13:][~gaps.any(0)[13:]])
+
+
+@pytest.mark.parametrize("source", ["x.csv", "x.parquet", "frame"])
+@pytest.mark.parametrize("column", ["a", "d"])
+def test_a_variable_can_also_be_the_label(source, column, here):
+    FRAME.to_csv("x.csv", index=False), FRAME.to_parquet("x.parquet")
+    assert_fits(pcastream.fit(FRAME if source == "frame" else source, columns=list("abcd"), label=column), X)
+
+
 def test_null_and_ragged_vectors(here):
     pq.write_table(pa.table({"v": [None, *X.tolist()]}), "null.parquet")
     assert_fits(pcastream.fit("null.parquet", missing="drop"), X)
