@@ -1,19 +1,15 @@
-"""Large byte buffers that one task uses again and again.
+"""Large byte buffers that one task uses again and again, since fresh pages for every chunk cost a tenth of a fit."""
 
-Fresh pages for every chunk cost a tenth of a fit, and malloc keeps freed ones long past their use.
-"""
-
-import mmap
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 
 from pcastream.stats import Array
+from pcastream.stats.pages import LARGE, fresh_pages
 
-_WORTH_KEEPING = 1 << 20
 _thread = threading.local()
 
 
@@ -28,7 +24,7 @@ def reusing_buffers() -> Iterator[None]:
 
 def buffer(size: int) -> Array:
     """Bytes that are not set. They are handed out again only once no view of them is left."""
-    if size < _WORTH_KEEPING or (kept := getattr(_thread, "buffers", None)) is None:
+    if size < LARGE or (kept := getattr(_thread, "buffers", None)) is None:
         return np.empty(size, np.uint8)
     free = [entry for entry in kept if entry[1]() is None]
     if entry := min((entry for entry in free if len(entry[0]) >= size), key=lambda e: len(e[0]), default=None):
@@ -37,9 +33,7 @@ def buffer(size: int) -> Array:
         kept[:] = [entry for entry in kept if entry[1]() is not None]
         del free
         # The next chunk may have compressed a little less well.
-        pages = mmap.mmap(-1, size + size // 8, access=mmap.ACCESS_COPY)
-        with suppress(AttributeError, OSError):  # Linux alone has it
-            pages.madvise(mmap.MADV_HUGEPAGE)
+        pages = fresh_pages(size + size // 8)
     array = np.frombuffer(pages, np.uint8, size)
     kept[:] = [*(entry for entry in kept if entry[0] is not pages), (pages, weakref.ref(array))]
     return array

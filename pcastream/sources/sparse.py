@@ -14,6 +14,7 @@ from pcastream.sources.series import Series, stored_series
 from pcastream.sources.shard import Batch, Block, Layout, Request, Shard, digest
 from pcastream.sources.tensor import Sliceable, Tensor
 from pcastream.stats import Array
+from pcastream.stats.kernel import SPARSE_BAND_CELLS
 from pcastream.variables import Schema
 
 _VALUES_IN_A_BLOCK = 1 << 20
@@ -95,7 +96,7 @@ class SparseShard(Shard):
 
     def layout(self, request: Request) -> Layout:
         values = min(self._values, self._data.shape[0])
-        product = 24 * min(len(request.columns), 8192, values) ** 2
+        product = 24 * min(SPARSE_BAND_CELLS, min(len(request.columns), values) ** 2)
         return Layout(1, 0, values * _BYTES_FOR_A_VALUE + self._data.overhead + product, sparse=True)
 
     def blocks(self, request: Request, start: int, rows: int) -> Iterator[Block]:

@@ -6,12 +6,15 @@ import numpy as np
 
 from pcastream.errors import DataError
 from pcastream.stats import Array
+from pcastream.stats.pages import zeros
 from pcastream.stats.sums import Accumulator, Sums, weight_totals
 from pcastream.stats.values import dense, find_gaps, is_sparse, rough_mean, subtract
 
 # 1,024 products of at most 128 × 128 sum to at most 2²⁴, so float32 makes no error at all.
 _BYTE_TILE = 1024
 _DENSE_ABOVE = 0.07
+# SciPy makes its product sparse before it is made dense, so only this much of it is made at a time.
+SPARSE_BAND_CELLS = 1 << 18
 _FAINT = 1e-305
 # NumPy mirrors syrk's triangle column by column, which thrashes the cache when rows are a power of two apart.
 _PADDING = 16
@@ -35,8 +38,8 @@ class Kernel:
 
     def __init__(self, total: Accumulator, p: int, tile: int, *, missing: str, fast: bool) -> None:
         self._total, self._p, self._tile, self._missing, self._fast = total, p, tile, missing, fast
-        self._rows = np.empty(tile * p)
-        self._product = np.empty(p * (p + _PADDING))
+        self._rows = zeros(tile * p)
+        self._product = zeros(p * (p + _PADDING))
         self.dropped = 0
         self.filled = 0
 
@@ -125,7 +128,9 @@ class Kernel:
         if not np.isfinite(first).all():
             return None
         second = self._product[: p * p].reshape(p, p)
-        (weighted.T.tocsr() @ x).toarray(out=second)
+        columns, step = weighted.T.tocsr(), max(1, SPARSE_BAND_CELLS // p)
+        for start in range(0, p, step):
+            (columns[start : start + step] @ x).toarray(out=second[start : start + step])
         # A column far from zero for its spread needs a shift.
         safe = np.isfinite(second.diagonal()) & (first**2 <= 0.99 * weight * second.diagonal())
         return Sums(rows, weight, weight2, np.zeros(p), first, second) if safe.all() else None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.stats import Array
+from pcastream.stats.pages import zeros
 from pcastream.stats.values import dense
 
 _MOST_ROWS = 2000
@@ -56,7 +57,7 @@ class Sampler:
         self._bar, self._complete_only = np.uint64(bar), complete_only
         self._positions = np.zeros(size, np.int64)
         self._ranks = np.full(size, _EMPTY, np.uint64)
-        self._rows = np.empty((size, width))
+        self._rows = zeros(size, width)
         self._labels: Array | None = None
 
     def offer(self, positions: Array, x: Any, labels: "Array | None" = None) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pcastream.errors import DataError
 from pcastream.stats import EPS, Array
+from pcastream.stats.pages import zeros
 
 _MOST_PENDING = 64
 _BAND_CELLS = 1 << 17
@@ -139,7 +140,7 @@ class Accumulator:
     def __init__(self, p: int) -> None:
         self._n = 0
         self._weight2 = 0.0
-        self._second = np.zeros((p, p))
+        self._second = zeros(p, p)
         self._pending: list[tuple[float, Array, Array]] = []  # weight, shift, first
         self._with_gaps: Sums | None = None
 

@@ -84,6 +84,11 @@ def test_sparse_arrays(form, density, rng):
     assert_close(model.project(x), model.project(x.toarray()))
 
 
+def test_many_genes_are_multiplied_in_bands(rng):
+    x, w = sparse.random_array((2000, 900), density=0.03, format="csr", rng=rng), rng.random(2000)
+    assert_fits(pcastream.fit(x, k=5, weights=w), x.toarray(), weights=w)
+
+
 def test_a_sparse_column_far_from_zero_keeps_its_digits(rng):
     x = sparse.random_array((3000, 60), density=0.01, rng=rng).toarray()
     x[:, 0] = 1e9 + rng.standard_normal(3000)
