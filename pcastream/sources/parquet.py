@@ -139,8 +139,10 @@ class ParquetShard(FileShard):
         )
         # A few columns' dictionaries stay in cache, so reading by columns is the quicker way too.
         step = max(4, len(pages) // 16)
-        decoded = group.num_rows * sum(_decoded_bytes(field.type) for field in self._arrow if field.name in names)
-        by_columns = decoded + sum(pages[-step:])
+        # Arrow reserves a power of two of each column's values, and its allocator keeps a third more.
+        reserved = 4 / 3 * (1 << (group.num_rows - 1).bit_length())
+        decoded = reserved * sum(_decoded_bytes(field.type) for field in self._arrow if field.name in names)
+        by_columns = decoded + 2 * sum(pages[-step:])
         return (int(by_columns), step) if by_columns < sum(pages) else (sum(pages), None)
 
     def layout(self, request: Request) -> Layout:
