@@ -46,11 +46,16 @@ def suite(bench: Bench) -> None:
     def store(name: str, *shape: object) -> Path:
         return data.made(bench.folder / f"{name}.zarr", partial(_write, *shape))
 
+    def rechunked(name: str, chunks: tuple[int, int]) -> Path:
+        """A copy, since writing it afresh in other bands would round it differently from the reference."""
+        values = zarr.open_array(by_time)[:]
+        return data.made(bench.folder / f"{name}.zarr", partial(zarr.create_array, data=values, chunks=chunks))
+
     by_time = store("by-time", 400, 100_000, (20, 100_000), "f8")
     entries = {
         "pcastream": ("pcastream", by_time, {"k": K}),
-        "pcastream, spatial tiles": ("pcastream", store("by-tile", 400, 100_000, (400, 5000), "f8"), {"k": K}),
-        "pcastream, split both ways": ("pcastream", store("by-both", 400, 100_000, (100, 10_000), "f8"), {"k": K}),
+        "pcastream, spatial tiles": ("pcastream", rechunked("by-tile", (400, 5000)), {"k": K}),
+        "pcastream, split both ways": ("pcastream", rechunked("by-both", (100, 10_000)), {"k": K}),
         "xeofs": ("xeofs", by_time, {"k": K}),
         "xeofs, 16 QR iterations": ("xeofs", by_time, {"k": K, "n_power_iter": 16, "iterator": "QR"}),
         "dask-ml": ("dask_ml", by_time, {"k": K, "svd_solver": "randomized"}),
