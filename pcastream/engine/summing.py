@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -272,11 +272,12 @@ class Summation:
             q, len(land), isinstance(self.weights, int), self._numeric_label, self.recipe, self.plan.tile, bar
         )
         work = Work(task, partial(merge_summaries, self.recipe.half_life), route.request.columns)
+        whole_part = cache(partial(dataset.part, whole=True))  # each checkpoint lists every shard behind it
 
         def parts(last: Piece | None) -> list[Part]:
             steps = [shard for shard, _ in route.steps]
             behind = route.finished if last is None else route.finished[: steps.index(last.shard)]
-            whole = before + [dataset.part(shard, rows, whole=True) for shard, rows in behind]
+            whole = before + [whole_part(shard, rows) for shard, rows in behind]
             return whole if last is None else [*whole, dataset.part(last.shard, last.block.stop, whole=False)]
 
         pieces = (replace(piece, position=piece.position + self.first_position) for piece in route)
