@@ -39,12 +39,13 @@ def running(command: list[Any], port: int, **options: Any) -> Iterator[subproces
 
 @contextmanager
 def service(data: Path, workers: int = 1, **settings: str) -> Iterator[tuple[httpx.Client, subprocess.Popen, Path]]:
-    """`pcastream serve` with a fresh workspace: a client, the process and the workspace's folder."""
+    """`pcastream serve` with a fresh workspace: a client, the process and the workspace's folder. Its log is kept."""
     command = [sys.executable, "-m", "pcastream", "serve", "--data", data, "--port", port := free_port()]
     with TemporaryDirectory(dir=data) as home:
         env = os.environ | {f"PCASTREAM_{name}": value for name, value in (settings | {"HOME": home}).items()}
         with (
-            running([*command, "--workers", workers], port, env=env) as process,
+            (data / "service.log").open("w") as log,
+            running([*command, "--workers", workers], port, env=env, stdout=log, stderr=log) as process,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
         ):
             yield client, process, Path(home)

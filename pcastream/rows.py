@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
@@ -18,6 +19,11 @@ def is_shard_list(source: Any) -> bool:
     if not isinstance(source, list | tuple) or not source:
         return False
     return all(isinstance(item, str | os.PathLike) or len(getattr(item, "shape", ())) > 1 for item in source)
+
+
+def is_a(value: Any, module: str, *names: str) -> bool:
+    """isinstance, for a library that may not be imported, or that another thread is still importing."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
 def is_held(rows: Any) -> bool:

@@ -132,7 +132,7 @@ def _first_unseen(probes: list[tuple[str, Callable[[], bool]]]) -> str | None:
 def _users_client() -> Any:
     try:
         return sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):
+    except (KeyError, AttributeError, ValueError):  # not imported, still being imported, or without a client
         return None
 
 

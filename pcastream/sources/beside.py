@@ -9,10 +9,11 @@ import numpy as np
 
 from pcastream.errors import DataError, quoted
 from pcastream.options import Reading
+from pcastream.rows import is_a
 from pcastream.sources import anndata, fields
 from pcastream.sources.arrays import ArrayShard
 from pcastream.sources.dataset import Dataset
-from pcastream.sources.opening import existing_node, is_a, open_source, zarr_location
+from pcastream.sources.opening import existing_node, open_source, zarr_location
 from pcastream.sources.paths import Finder, Reach
 from pcastream.sources.series import Series, held_series, stored_series
 from pcastream.sources.shard import Request

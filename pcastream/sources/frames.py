@@ -1,6 +1,5 @@
 """Tables in memory: a pandas or Arrow data frame, or rows that came as lists."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.rows import Rows
+from pcastream.rows import Rows, is_a
 from pcastream.sources.series import Series, held_series
 from pcastream.sources.shard import Batch, Block, Layout, Request, Shard, spans
 from pcastream.variables import EMPTY, ROW_NAMES, TEXT, Schema
@@ -57,7 +56,7 @@ class FrameShard(_HeldShard):
         from pcastream.sources.text_numbers import NumberStyle
 
         self._style, self._index = NumberStyle(na=na), None
-        if "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame):
+        if is_a(frame, "pandas", "DataFrame"):
             names, self._index = list(frame.columns), frame.index
             self._columns = [frame.iloc[:, i] for i in range(len(names))]
         else:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from pcastream.errors import OptionError, SourceError, listed, quoted
 from pcastream.options import Reading
 from pcastream.packing import unpack_grid
-from pcastream.rows import Rows, as_one_row, is_held, is_shard_list
+from pcastream.rows import Rows, as_one_row, is_a, is_held, is_shard_list
 from pcastream.sources import anndata, fields, npy
 from pcastream.sources.arrays import ArrayShard, Labels
 from pcastream.sources.dataset import Dataset
@@ -37,11 +36,6 @@ _OTHER_FORMATS = {
     b"CDF\x01": "is NetCDF. Write it as Zarr, or open it with xarray and fit that in Python",
     b"CDF\x02": "is NetCDF. Write it as Zarr, or open it with xarray and fit that in Python",
 }
-
-
-def is_a(value: Any, module: str, *names: str) -> bool:
-    """isinstance, for a library that need not be imported."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 
 def open_source(source: Any, options: Reading, reach: Reach) -> Dataset:
@@ -153,8 +147,9 @@ def _imported_labels(node: Node) -> Labels | None:
 
 
 def zarr_location(source: Any) -> Location:
-    store = source.store
-    if type(store) is sys.modules["zarr"].storage.LocalStore:
+    from zarr.storage import LocalStore
+
+    if type(store := source.store) is LocalStore:
         return Local(str((store.root / source.path).absolute()), str(store.root / source.path))
     return InStore(store, source.path, source.path or "the Zarr array")
 

@@ -1,12 +1,16 @@
 """Kinds of fault that other PCA tools have had, each with its right answer."""
 
+import sys
+from types import ModuleType
+
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import pcastream
-from helpers import B, assert_close, refused, store
+from helpers import B, assert_close, assert_fits, correlated, refused, store
 
 CONSTANT = [[2, 7], [-2, 7], [0, 7], [0, 7]]
 
@@ -68,3 +72,13 @@ def test_named_rows_are_matched_by_name():
 
 def test_new_rows_are_centred_on_the_fit():
     assert pcastream.fit(B + 10).project([[10, 10]]).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("library", ["zarr", "dask.array", "xarray", "pandas", "anndata", "distributed"])
+def test_a_library_that_another_thread_is_still_importing_is_no_obstacle(library, monkeypatch):
+    x = correlated(30, 3)
+    sources = [x.tolist(), x, pa.table(dict(zip("abc", x.T, strict=True)))]
+    sources += [] if library == "dask.array" else [da.from_array(x, 10)]
+    monkeypatch.setitem(sys.modules, library, ModuleType(library))
+    for source in sources:
+        assert_fits(pcastream.fit(source), x)
