@@ -1,10 +1,14 @@
 """Files that each released format version wrote. They are never written again, and every release must open them."""
 
+import pickle
 import shutil
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
+import pytest
+from sklearn.decomposition import PCA
 
 import pcastream
 from helpers import assert_close, assert_fits, cli
@@ -50,3 +54,31 @@ def test_a_workspace_keeps_its_names_samples_jobs_and_receipts(tmp_path):
             "/update?name=stream", json={"rows": X[10:].tolist()}, headers={"Idempotency-Key": "released"}
         )
         assert retry.json()["model"] == server.get("/scree?model=stream").json()["model"] == model.id
+
+
+def unpickled(name):
+    return joblib.load(V1 / name) if name.endswith(".joblib") else pickle.loads((V1 / name).read_bytes())
+
+
+def test_a_pickled_model_keeps_its_id_its_sample_and_its_sums():
+    frame = pd.DataFrame(X, columns=list("abcy")).assign(w=np.arange(1.0, 13))
+    frame.loc[2, "b"] = -200
+    model, saved = unpickled("table.pickle"), pcastream.load(V1 / "table.npz")
+    assert model.id == "b7814c763f1ed343"
+    assert_close(model.predict(frame, 3), saved.predict(frame, 3))
+    assert_close(model.update(frame).eigenvalues, saved.update(frame).eigenvalues)
+    assert [text.get_text() for text in model.plot_scores().get_legend().get_texts()] == list("uvw")
+
+
+def test_a_pickled_iterative_model_of_a_field():
+    model = unpickled("field.pickle")
+    assert model.id == "371a227d44191ed2"
+    assert_fits(model, X[:, 1:], column_weights=COSLAT)
+    assert model.maps.lat.to_numpy().tolist() == [0, 60]
+
+
+@pytest.mark.parametrize("name", ["transformer.pickle", "transformer.joblib"])
+def test_a_pickled_transformer(name):
+    transformer = unpickled(name)
+    assert_close(transformer.transform(X), PCA(2, whiten=True).fit_transform(X))
+    assert_fits(transformer.partial_fit(X).model_, np.tile(X, (2, 1)))
