@@ -17,10 +17,10 @@ import zarr
 import pcastream
 from benchmarks import contenders, data
 from benchmarks.timing import Bench, table
-from pcastream.engine import summing
+from pcastream.methods import covariance
+from pcastream.operations.fit_cache import SumsCache
 from pcastream.stats.sample import Sampler
-from pcastream.workspace.shelf import Shelf
-from pcastream.workspace.tallies import SumsCache
+from pcastream.workspace.models import ModelStore
 
 
 @contextmanager
@@ -51,8 +51,8 @@ def _round(embed: Path, folder: Path, times: dict[str, list[float]]) -> None:
     with (
         _time_inside(checkpoints, SumsCache, "_checkpoint"),
         _time_inside(sampling, Sampler, "offer"),
-        _time_inside(sampling, summing, "merge_samples"),
-        _time_inside(sampling, Shelf, "put_sample"),
+        _time_inside(sampling, covariance, "merge_samples"),
+        _time_inside(sampling, ModelStore, "put_sample"),
     ):
         model = timed("cold fit", lambda: workspace.fit(store, k=32)).model
     times["checkpoints, within the cold fit"].append(sum(checkpoints))

@@ -10,12 +10,12 @@ from pcastream.errors import Error
 
 if _TYPE_CHECKING:
     from pcastream.api import fit, from_covariance, merge, project
-    from pcastream.model import Model, load
+    from pcastream.model.public import Model, load
     from pcastream.workspace.facade import Workspace
 
 __all__ = ["Error", "Model", "Workspace", "fit", "from_covariance", "load", "merge", "project"]
 
-_HOMES = {"Model": "model", "load": "model", "Workspace": "workspace.facade"}
+_HOMES = {"Model": "model.public", "load": "model.public", "Workspace": "workspace.facade"}
 
 
 def __getattr__(name: str) -> object:

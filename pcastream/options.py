@@ -160,7 +160,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Decomposing(Options):
+class DecomposeOptions(Options):
     """What turns sums into a model. Changing these reads no data."""
 
     k: int | str | None = option(COUNT_OR_RULE, f"Components to keep: a count, or {', '.join(RULES)}. Default: all.")
@@ -178,7 +178,7 @@ class Decomposing(Options):
 
 
 @dataclass(frozen=True)
-class Reading(Options):
+class ReadOptions(Options):
     """How a source becomes rows."""
 
     dim: str | int | None = option(AXIS, "The axis of observations. Default: the first.")
@@ -195,18 +195,18 @@ class Reading(Options):
 
 
 @dataclass(frozen=True)
-class Selecting(Options):
+class ColumnOptions(Options):
     columns: Any = option(ITEMS, "Names, positions, ranges (Jan:Dec) or a mask. Default: every numeric column.")
     exclude: Any = option(ITEMS, "Columns to leave out, written like `columns`.")
 
 
 @dataclass(frozen=True)
-class Weighting(Options):
+class WeightOptions(Options):
     weights: Any = option(COLUMN, "Row weights: a column or a 1-D source.")
 
 
 @dataclass(frozen=True)
-class Summing(Weighting, Selecting):
+class SumOptions(WeightOptions, ColumnOptions):
     """What decides the sums, beside the source and how it is read."""
 
     missing: str = option(choice("error", "drop", "mean"), "What to do with a missing value. Default: error.", "error")
@@ -221,7 +221,7 @@ class Summing(Weighting, Selecting):
 
 
 @dataclass(frozen=True)
-class Running(Options):
+class RunOptions(Options):
     """How the work is run. These change a result by rounding at most."""
 
     memory: int | None = option(SIZE, "Most memory to use, such as 2GiB. Default: half of the machine's.")
@@ -230,22 +230,22 @@ class Running(Options):
 
 
 @dataclass(frozen=True)
-class FitOptions(Running, Reading, Summing, Decomposing):
+class FitOptions(RunOptions, ReadOptions, SumOptions, DecomposeOptions):
     label: Any = option(COLUMN, "A column or 1-D source that colours the score plot.")
 
 
 @dataclass(frozen=True)
-class UpdateOptions(Running, Reading, Weighting):
+class UpdateOptions(RunOptions, ReadOptions, WeightOptions):
     pass
 
 
 @dataclass(frozen=True)
-class ImportOptions(Running, Reading, Selecting):
+class ImportOptions(RunOptions, ReadOptions, ColumnOptions):
     pass
 
 
 @dataclass(frozen=True)
-class Projecting(Options):
+class ScoreOptions(Options):
     k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
     whiten: bool = option(FLAG, "Give each score unit variance.", False)
     dtype: str = option(choice("float64", "float32"), "The type of the scores. Default: float64.", "float64")
@@ -260,13 +260,13 @@ class Projecting(Options):
 
 
 @dataclass(frozen=True)
-class ProjectOptions(Running, Reading, Projecting):
+class ProjectOptions(RunOptions, ReadOptions, ScoreOptions):
     pass
 
 
 def client_options(group: type[Options]) -> dict[str, Field[Any]]:
     """A group without the running options, which over HTTP are the operator's."""
-    return {name: item for name, item in group.declared().items() if name not in Running.declared()}
+    return {name: item for name, item in group.declared().items() if name not in RunOptions.declared()}
 
 
 def format_size(size: float) -> str:

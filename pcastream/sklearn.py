@@ -8,7 +8,7 @@ import numpy as np
 
 from pcastream import api
 from pcastream.errors import OptionError, require
-from pcastream.model import Model, solution_of
+from pcastream.model.public import Model, state_of
 from pcastream.stats import Array
 
 require("sklearn", "sklearn")
@@ -97,11 +97,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _adopt(self, model: Model) -> Self:
         scree, k, n = model.scree(), model.k, model.n or 0
-        self.model_ = Model(
-            solution_of(model).having(None)
-        )  # the sample is rows of data, which a pickle should not hold
+        self.model_ = Model(state_of(model).having(None))  # the sample is rows of data, which a pickle should not hold
         self.components_, self.mean_ = model.components.copy(), model.mean
-        self.scale_ = 1 / solution_of(model).factors if self.scale else None
+        self.scale_ = 1 / state_of(model).factors if self.scale else None
         self.explained_variance_, self.explained_variance_ratio_ = scree.eigenvalues[:k], scree.pve[:k]
         self.singular_values_ = np.sqrt(self.explained_variance_ * (n - 1))
         self.n_components_, self.n_samples_, self.n_samples_seen_ = k, n, n

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pcastream.cli.arguments import json_flag, model_flag, open_shelf
+from pcastream.cli.arguments import json_flag, model_flag, open_store
 from pcastream.cli.printing import headline, print_json, print_scree, print_table, warn
 
 _VARIABLES_SHOWN, _COMPONENTS_SHOWN = 30, 6
@@ -22,11 +22,11 @@ def _axes(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _draw(kind: str, solution: Any, path: str | None, **options: Any) -> None:
+def _draw(kind: str, state: Any, path: str | None, **options: Any) -> None:
     if path is not None:
-        from pcastream.plots import save
+        from pcastream.model.plots import save
 
-        save(kind, solution, Path(path), **options)
+        save(kind, state, Path(path), **options)
 
 
 @click.command()
@@ -35,12 +35,12 @@ def _draw(kind: str, solution: Any, path: str | None, **options: Any) -> None:
 @json_flag
 def scree(model: str | None, plot: str | None, as_json: bool) -> None:
     """Show the eigenvalues, their shares of the variance and the suggested k."""
-    from pcastream import reports
+    from pcastream.operations import answers
 
-    shelf = open_shelf()
-    meta, found = shelf.scree(model)
-    report = reports.scree(meta, found)
-    _draw("scree", plot and shelf.get(meta["id"]), plot)
+    store = open_store()
+    meta, found = store.scree(model)
+    report = answers.scree(meta, found)
+    _draw("scree", plot and store.get(meta["id"]), plot)
     warn(report.get("warnings", ()))
     if as_json:
         print_json(report)
@@ -57,12 +57,12 @@ def scree(model: str | None, plot: str | None, as_json: bool) -> None:
 @json_flag
 def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
     """Print the scores of the fit's sample as CSV, or draw the score plot."""
-    from pcastream import reports
+    from pcastream.operations import answers
 
-    shelf = open_shelf()
-    solution = shelf.with_sample(shelf.get(model))
-    report = reports.sample(solution, k)
-    _draw("sample", solution, plot, x=x, y=y)
+    store = open_store()
+    state = store.with_sample(store.get(model))
+    report = answers.sample(state, k)
+    _draw("sample", state, plot, x=x, y=y)
     if as_json:
         print_json(report)
         return
@@ -73,7 +73,7 @@ def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, a
         kept = {"row": report["rows"]} | ({} if report["labels"] is None else {"label": report["labels"]})
         table = Results(report["scores"], kept).table()
         write_csv(sys.stdout.buffer, table, [table])
-    click.echo(f"Model {solution.id}: a sample of {len(report['rows']):,} rows", err=True)
+    click.echo(f"Model {state.id}: a sample of {len(report['rows']):,} rows", err=True)
 
 
 @click.command()
@@ -84,19 +84,19 @@ def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, a
 @json_flag
 def loadings(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
     """Show how each variable correlates with the components."""
-    from pcastream import reports
+    from pcastream.operations import answers
 
-    solution = open_shelf().get(model)
-    report = reports.loadings(solution, k)
-    _draw("loadings", solution, plot, x=x, y=y)
+    state = open_store().get(model)
+    report = answers.loadings(state, k)
+    _draw("loadings", state, plot, x=x, y=y)
     if as_json:
         print_json(report)
         return
-    shown = k or min(solution.k, _COMPONENTS_SHOWN)
+    shown = k or min(state.k, _COMPONENTS_SHOWN)
     largest = sorted((-report["contribution"][:shown].max(0)).argsort(kind="stable")[:_VARIABLES_SHOWN])
-    which = f"the {len(largest)} variables that contribute most" if len(largest) < solution.p else "each variable"
-    click.echo(f"Model {solution.id}: the correlation of {which} with the components\n")
-    rows = ([solution.variables.label(j), *(f"{r:.3f}" for r in report["correlation"][:shown, j])] for j in largest)
+    which = f"the {len(largest)} variables that contribute most" if len(largest) < state.p else "each variable"
+    click.echo(f"Model {state.id}: the correlation of {which} with the components\n")
+    rows = ([state.variables.label(j), *(f"{r:.3f}" for r in report["correlation"][:shown, j])] for j in largest)
     print_table(["", *(f"PC{i + 1}" for i in range(shown))], rows)
 
 
@@ -107,16 +107,16 @@ def loadings(model: str | None, k: int | None, plot: str | None, x: int, y: int,
 @json_flag
 def regression(model: str | None, k: int | None, plot: str | None, as_json: bool) -> None:
     """Show the regression of the model's targets on k components, in the original units."""
-    from pcastream import reports
+    from pcastream.operations import answers
 
-    solution = open_shelf().get(model)
-    report = reports.regression(solution, k)
-    _draw("regression", solution, plot, k=k)
+    state = open_store().get(model)
+    report = answers.regression(state, k)
+    _draw("regression", state, plot, k=k)
     if as_json:
         print_json(report)
         return
-    click.echo(f"Model {solution.id}: regression on {report['k']} components\n")
-    rows = [[solution.variables.label(j), *column] for j, column in enumerate(report["coefficients"].T.tolist())]
+    click.echo(f"Model {state.id}: regression on {report['k']} components\n")
+    rows = [[state.variables.label(j), *column] for j, column in enumerate(report["coefficients"].T.tolist())]
     print_table(
         ["", *report["targets"]],
         [["(intercept)", *report["intercept"].tolist()], *rows, ["(R2)", *report["r2"].tolist()]],

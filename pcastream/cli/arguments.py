@@ -8,7 +8,7 @@ import click
 from pcastream.options import FLAG, Options
 
 if TYPE_CHECKING:
-    from pcastream.workspace.shelf import Shelf
+    from pcastream.workspace.models import ModelStore
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,8 +60,8 @@ def one_or_list(sources: tuple[str, ...]) -> str | list[str]:
     return sources[0] if len(sources) == 1 else list(sources)
 
 
-def open_shelf() -> "Shelf":
-    from pcastream.workspace.home import Home
-    from pcastream.workspace.shelf import Shelf
+def open_store() -> "ModelStore":
+    from pcastream.workspace.folder import WorkspaceFolder
+    from pcastream.workspace.models import ModelStore
 
-    return Shelf(Home())
+    return ModelStore(WorkspaceFolder())

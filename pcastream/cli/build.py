@@ -15,26 +15,26 @@ from pcastream.cli.arguments import (
     model_flag,
     name_flag,
     one_or_list,
-    open_shelf,
+    open_store,
     overwrite_flag,
 )
 from pcastream.cli.printing import headline, print_json, print_scree, print_table, printable, progress_bar, warn
 from pcastream.errors import OptionError
-from pcastream.options import FitOptions, ImportOptions, ProjectOptions, Running, UpdateOptions, format_size
+from pcastream.options import FitOptions, ImportOptions, ProjectOptions, RunOptions, UpdateOptions, format_size
 
 if TYPE_CHECKING:
-    from pcastream.workspace.operations import Operations, Outcome
+    from pcastream.operations.named import Operations, Outcome
 
 _sources = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 
 
 @contextmanager
 def _operations() -> Iterator["Operations"]:
-    from pcastream.sources.paths import Reach
-    from pcastream.workspace.operations import Operations
+    from pcastream.operations.named import Operations
+    from pcastream.sources.storage.policy import PathPolicy
 
     with progress_bar() as progress:
-        yield Operations(open_shelf(), Reach(), progress)
+        yield Operations(open_store(), PathPolicy(), progress)
 
 
 def _print_outcome(outcome: "Outcome", as_json: bool) -> None:
@@ -46,7 +46,7 @@ def _print_outcome(outcome: "Outcome", as_json: bool) -> None:
     click.echo(headline(answer))
     work = f"Read {answer['rows_read']:,} rows" if answer["rows_read"] else "Read no rows"
     click.echo(f"{work} in {answer['seconds']:.2f} s\n")
-    print_scree(outcome.solution.scree(), answer["k"])
+    print_scree(outcome.state.scree(), answer["k"])
 
 
 def _print_plan(plan: dict[str, Any], as_json: bool) -> None:
@@ -123,11 +123,11 @@ def merge(models: tuple[str, ...], name: str, as_json: bool) -> None:
     """Merge models, given by name, id or .npz file, into the model of all their rows."""
     from pathlib import Path
 
-    from pcastream import modelfile
+    from pcastream.model.file import load_model
 
-    opened = [modelfile.load(Path(m), repr(m)) if m.endswith(".npz") and Path(m).is_file() else m for m in models]
+    opened = [load_model(Path(m), repr(m)) if m.endswith(".npz") and Path(m).is_file() else m for m in models]
     with _operations() as operations:
-        outcome = operations.merge(opened, name, Running())
+        outcome = operations.merge(opened, name, RunOptions())
     _print_outcome(outcome, as_json)
 
 
@@ -142,27 +142,29 @@ def project(
     sources: tuple[str, ...], model: str | None, out: str | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
     """Project rows onto a model's components."""
-    from pcastream import reports
     from pcastream.engine import no_progress
-    from pcastream.projecting import Projection
+    from pcastream.operations import answers
+    from pcastream.operations.project import Projection
     from pcastream.sinks.choosing import output_path
-    from pcastream.sources.paths import Reach
+    from pcastream.sources.storage.policy import PathPolicy
 
-    solution, report = open_shelf().get(model), None
+    state, report = open_store().get(model), None
     with progress_bar() if out or not sys.stdout.isatty() else nullcontext(no_progress) as progress:
-        projection = Projection(solution, one_or_list(sources), ProjectOptions.parse(given(options)), Reach(), progress)
+        projection = Projection(
+            state, one_or_list(sources), ProjectOptions.parse(given(options)), PathPolicy(), progress
+        )
         if out is not None:
             projection.write(output_path(out), overwrite=overwrite)
             report = projection.written(out)
         elif as_json:
-            report = reports.projected(solution, *projection.in_memory(), projection.warnings)
+            report = answers.projected(state, *projection.in_memory(), projection.warnings)
         else:
             projection.write_csv(sys.stdout.buffer)
     warn(projection.warnings)
     if as_json:
         print_json(report)
     else:
-        click.echo(f"Model {solution.id}: {projection.rows:,} rows on {projection.scorer.k} components", err=True)
+        click.echo(f"Model {state.id}: {projection.rows:,} rows on {projection.scorer.k} components", err=True)
 
 
 @click.command("import", cls=Command)
@@ -173,7 +175,7 @@ def project(
 @json_flag
 def import_(sources: tuple[str, ...], out: str, append: bool, as_json: bool, **options: Any) -> None:
     """Write any source as a well-chunked, checksummed Zarr store."""
-    from pcastream.importing import import_source
+    from pcastream.operations.importing import import_source
     from pcastream.sinks.choosing import output_path
 
     with progress_bar() as progress:

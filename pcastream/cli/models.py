@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pcastream.cli.arguments import json_flag, model_flag, name_flag, open_shelf, overwrite_flag
+from pcastream.cli.arguments import json_flag, model_flag, name_flag, open_store, overwrite_flag
 from pcastream.cli.printing import headline, print_json, print_table, printable, warn
 from pcastream.errors import quoted
 from pcastream.options import format_size
@@ -23,7 +23,7 @@ def models() -> None:
 @json_flag
 def list_(as_json: bool) -> None:
     """List the names, then the models that have none."""
-    entries = open_shelf().listing()
+    entries = open_store().listing()
     if as_json or not entries:
         _say({"models": entries}, "There is no model yet.", as_json)
         return
@@ -39,7 +39,7 @@ def list_(as_json: bool) -> None:
 @json_flag
 def show(which: str | None, model: str | None, as_json: bool) -> None:
     """Show one model. With --json, its mean, std and components too."""
-    report = open_shelf().described(which or model)
+    report = open_store().described(which or model)
     if as_json:
         print_json(report)
         return
@@ -56,8 +56,8 @@ def show(which: str | None, model: str | None, as_json: bool) -> None:
 @json_flag
 def tag(model: str, name: str, as_json: bool) -> None:
     """Point NAME at MODEL, which is a name or an id."""
-    shelf = open_shelf()
-    _tagged(shelf.tag(shelf.get(model), name), as_json)
+    store = open_store()
+    _tagged(store.tag(store.get(model), name), as_json)
 
 
 def _tagged(report: dict[str, object], as_json: bool) -> None:
@@ -73,21 +73,21 @@ def _tagged(report: dict[str, object], as_json: bool) -> None:
 @json_flag
 def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_json: bool) -> None:
     """Write a model to an .npz FILE, or a field's maps to a .zarr store for xarray."""
-    from pcastream import modelfile
-    from pcastream.model import Model
+    from pcastream.model.file import save_model
+    from pcastream.model.public import Model
     from pcastream.sinks.choosing import check_free, output_path
 
     if len(arguments) > 2:
         raise click.UsageError("Give a model and one file.")
-    solution, out = open_shelf().get(arguments[0] if len(arguments) == 2 else model), output_path(arguments[-1])
+    state, out = open_store().get(arguments[0] if len(arguments) == 2 else model), output_path(arguments[-1])
     check_free(out, overwrite=overwrite)
     if out.suffix.lower() == ".zarr":
         from pcastream.sinks.zarr_store import write_maps
 
-        write_maps(out, Model(solution))
+        write_maps(out, Model(state))
     else:
-        modelfile.save(solution, out)
-    _say({"model": solution.id, "out": arguments[-1]}, f"Wrote model {solution.id} to {arguments[-1]}", as_json)
+        save_model(state, out)
+    _say({"model": state.id, "out": arguments[-1]}, f"Wrote model {state.id} to {arguments[-1]}", as_json)
 
 
 @models.command("import")
@@ -96,9 +96,9 @@ def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_js
 @json_flag
 def import_(file: str, name: str | None, as_json: bool) -> None:
     """Check a model FILE, store it and point a name at it."""
-    from pcastream import modelfile
+    from pcastream.model.file import load_model
 
-    _tagged(open_shelf().tag(modelfile.load(Path(file), quoted(file)), name), as_json)
+    _tagged(open_store().tag(load_model(Path(file), quoted(file)), name), as_json)
 
 
 @models.command()
@@ -106,7 +106,7 @@ def import_(file: str, name: str | None, as_json: bool) -> None:
 @json_flag
 def remove(model: str, as_json: bool) -> None:
     """Remove a name, or by its id a model that has no name."""
-    report = open_shelf().remove(model)
+    report = open_store().remove(model)
     _say(
         report,
         f"Removed {model}" + f". Its model, {report['model']}, stays until it is pruned." * bool(report["name"]),
@@ -118,5 +118,5 @@ def remove(model: str, as_json: bool) -> None:
 @json_flag
 def prune(as_json: bool) -> None:
     """Empty the cache, and drop every model that has no name."""
-    freed = open_shelf().prune()
+    freed = open_store().prune()
     _say({**freed}, f"Removed {freed['files']:,} files, {format_size(freed['bytes'])} in all", as_json)

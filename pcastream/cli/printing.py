@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def print_json(report: Any) -> None:
-    from pcastream.reports import to_json
+    from pcastream.operations.answers import to_json
 
     click.echo(to_json(report))
 

@@ -17,15 +17,15 @@ import numpy as np
 from pcastream.engine import Progress
 from pcastream.engine.machine import blas_threads
 from pcastream.engine.plan import Plan
-from pcastream.engine.runners import Meter, Runner
+from pcastream.engine.runners import RowCounter, Runner
 from pcastream.errors import DataError, Error, quoted
-from pcastream.sources.buffers import reusing_buffers
-from pcastream.sources.dataset import Dataset
-from pcastream.sources.series import Reader, Series
-from pcastream.sources.shard import Batch, Block, Request, counted_notes
+from pcastream.rows.variables import refuse_value
+from pcastream.sources.shards.base import Batch, Block, Selection, counted_notes
+from pcastream.sources.shards.side_column import SideColumn, SideColumnReader
+from pcastream.sources.source import Source
+from pcastream.sources.storage.buffers import reusing_buffers
 from pcastream.stats import Array
 from pcastream.stats.values import BadValueError
-from pcastream.variables import refuse_value
 
 T = TypeVar("T")
 
@@ -83,7 +83,9 @@ class _FaultError(Exception):
     pass
 
 
-def _run_task(task: Callable[[Iterator[Arrival]], T], pieces: list[Piece], meter: Meter | None, *computed: Any) -> Any:
+def _run_task(
+    task: Callable[[Iterator[Arrival]], T], pieces: list[Piece], counter: RowCounter | None, *computed: Any
+) -> Any:
     where: list[Any] = [0, 0, None, Counter()]
 
     def arrivals() -> Iterator[Arrival]:
@@ -96,11 +98,11 @@ def _run_task(task: Callable[[Iterator[Arrival]], T], pieces: list[Piece], meter
                 yield Arrival(batch, piece.position + done, series, piece.slots)
                 del batch  # or two blocks would be alive during the next read
                 done += rows
-                if meter:
-                    meter.add(rows * piece.share)
+                if counter:
+                    counter.add(rows * piece.share)
 
     try:
-        with nullcontext() if meter else blas_threads(1), np.errstate(all="ignore"), reusing_buffers():
+        with nullcontext() if counter else blas_threads(1), np.errstate(all="ignore"), reusing_buffers():
             return task(arrivals())
     except (Error, BadValueError) as error:
         return _Fault(error, *where)
@@ -133,7 +135,7 @@ def _graph(run: list[Piece], work: Work[Any], runner: Runner) -> tuple[dict[Any,
         needs = [group[0].block.key] if lazy else []
         group = [replace(piece, block=replace(piece.block, graph=None)) for piece in group] if lazy else group
         keys.append((f"fold-{name}", i))
-        graph[keys[-1]] = (partial(_run_task, work.task, group, runner.meter), *needs)
+        graph[keys[-1]] = (partial(_run_task, work.task, group, runner.counter), *needs)
 
     def merged(earlier: Any, later: Any) -> Any:
         key = (f"merge-{name}", len(graph))
@@ -141,7 +143,7 @@ def _graph(run: list[Piece], work: Work[Any], runner: Runner) -> tuple[dict[Any,
         return key
 
     # A chain keeps the fewest partial results alive; a tree spreads the merging over a cluster.
-    if runner.meter:
+    if runner.counter:
         return graph, reduce(merged, keys)
     while len(keys) > 1:
         keys = [reduce(merged, keys[i : i + 2]) for i in range(0, len(keys), 2)]
@@ -169,7 +171,7 @@ def _runs(pieces: Iterable[Piece], plan: Plan, lanes: int) -> Iterator[list[Piec
 
 
 def fold(
-    dataset: Dataset,
+    dataset: Source,
     pieces: Iterable[Piece],
     work: Work[T],
     plan: Plan,
@@ -177,10 +179,10 @@ def fold(
     progress: Callable[[int], None],
 ) -> Iterator[tuple[Piece, T]]:
     """Each run's last piece and result. The next run is under way while the caller deals with one."""
-    done, base = 0.0, runner.meter.rows if runner.meter else 0
+    done, base = 0.0, runner.counter.rows if runner.counter else 0
 
     def tick() -> None:
-        progress(round(runner.meter.rows - base if runner.meter else done))
+        progress(round(runner.counter.rows - base if runner.counter else done))
 
     def start(run: list[Piece] | None) -> Any:
         return run and (run[-1], sum(p.rows * p.share for p in run), runner.start(*_graph(run, work, runner)))
@@ -201,7 +203,7 @@ def fold(
         del result
 
 
-def _refuse(fault: _Fault, dataset: Dataset, columns: Array) -> None:
+def _refuse(fault: _Fault, dataset: Source, columns: Array) -> None:
     if not isinstance(bad := fault.error, BadValueError):
         raise fault.error from None
     place = dataset.shards[fault.shard].place(fault.row + bad.row)
@@ -217,7 +219,7 @@ def _refuse(fault: _Fault, dataset: Dataset, columns: Array) -> None:
 
 
 def total(
-    dataset: Dataset,
+    dataset: Source,
     pieces: Iterable[Piece],
     work: Work[T],
     plan: Plan,
@@ -233,7 +235,7 @@ def total(
     return merged
 
 
-def held_block(start: int, batch: Batch, held: int = 0) -> Block:
+def memory_block(start: int, batch: Batch, held: int = 0) -> Block:
     return Block(start, start + len(batch), partial(list, (batch,)), held)
 
 
@@ -244,15 +246,15 @@ def _sliced(block: Block, rows: int, *, views: bool) -> Iterator[Block]:
         for low in range(0, len(batch), rows):
             values, verbatim = batch.values[low : low + rows], tuple(v[low : low + rows] for v in batch.verbatim)
             part = Batch(values, verbatim) if low else Batch(values, verbatim, batch.notes)
-            yield held_block(start + low, part, 0 if views else 2 * getattr(values, "nbytes", 0))
+            yield memory_block(start + low, part, 0 if views else 2 * getattr(values, "nbytes", 0))
         start += len(batch)
 
 
-class Route:
+class BlockIterator:
     """The order in which a pass takes the shards, and the pieces that come of it."""
 
-    def __init__(self, dataset: Dataset, plan: Plan, request: Request, series: Iterable[Series] = ()) -> None:
-        self.dataset, self.plan, self.request, self.series = dataset, plan, request, list(series)
+    def __init__(self, dataset: Source, plan: Plan, selection: Selection, series: Iterable[SideColumn] = ()) -> None:
+        self.dataset, self.plan, self.selection, self.series = dataset, plan, selection, list(series)
         self.steps = [(shard, 0) for shard in range(len(dataset.shards))]  # each shard, and the row to start at
         self.position = 0
         self.first: Block | None = None  # the first block, if it has been read already
@@ -260,16 +262,16 @@ class Route:
         self.stop_where_settled = False
 
     def blocks(self, shard: int, start: int) -> Iterator[Block]:
-        layout = self.dataset.shards[shard].layout(self.request)
-        request = replace(self.request, threads=self.plan.threads)
-        for block in self.dataset.blocks(shard, request, start, self.plan.block_rows(layout)):
+        layout = self.dataset.shards[shard].layout(self.selection)
+        selection = replace(self.selection, threads=self.plan.threads)
+        for block in self.dataset.blocks(shard, selection, start, self.plan.block_rows(layout)):
             if self.first:
                 block, self.first = self.first, None
             yield from _sliced(block, self.plan.wanted_rows, views=not layout.streamed) if self.plan.shared else [block]
 
     def __iter__(self) -> Iterator[Piece]:
         position = self.position
-        readers = [Reader(series, position) for series in self.series]
+        readers = [SideColumnReader(series, position) for series in self.series]
         for shard, row in self.steps:
             last = self.stop_where_settled and shard == self.steps[-1][0]
             for block in self.blocks(shard, row):

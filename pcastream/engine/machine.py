@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pcastream.options import Running
+from pcastream.options import RunOptions
 
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def thread_limit(running: Running) -> int:
+def thread_limit(running: RunOptions) -> int:
     if running.threads:
         return min(running.threads, 1024)
     from dask.system import CPU_COUNT  # follows affinity and a container's quota
@@ -21,7 +21,7 @@ def thread_limit(running: Running) -> int:
     return int(CPU_COUNT)
 
 
-def memory_limit(running: Running) -> int:
+def memory_limit(running: RunOptions) -> int:
     """`memory`, or half of what the machine or the container has."""
     if running.memory:
         return running.memory

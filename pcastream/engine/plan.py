@@ -6,9 +6,9 @@ from typing import Any
 
 from pcastream.engine.machine import memory_limit, thread_limit
 from pcastream.errors import LimitError, quoted
-from pcastream.options import Running, format_size
-from pcastream.sources.dataset import Dataset
-from pcastream.sources.shard import Layout, Request
+from pcastream.options import RunOptions, format_size
+from pcastream.sources.shards.base import Layout, Selection
+from pcastream.sources.source import Source
 
 # What the allocator and the BLAS keep for themselves, in all and for each thread.
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
@@ -19,7 +19,7 @@ SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
 @dataclass(frozen=True)
-class Needs:
+class MemoryNeeds:
     """What the work holds, apart from reading."""
 
     tile: int  # the rows that it would like at a time
@@ -62,7 +62,7 @@ class Plan:
         return {"threads": self.threads, "memory": self.memory, "peak": self.peak}
 
 
-def _choices(most_threads: int, needs: Needs, divisible: bool) -> Iterator[tuple[int, int, int]]:
+def _choices(most_threads: int, needs: MemoryNeeds, divisible: bool) -> Iterator[tuple[int, int, int]]:
     """Threads, tile and rereads, the quickest first."""
     for threads in range(most_threads, 0, -1):
         for smaller in (1, 4):
@@ -72,9 +72,9 @@ def _choices(most_threads: int, needs: Needs, divisible: bool) -> Iterator[tuple
         yield 1, max(needs.least_tile, needs.tile // 16), rereads
 
 
-def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running, beside: int = 0) -> Plan:
+def plan_pass(dataset: Source, selection: Selection, needs: MemoryNeeds, running: RunOptions, beside: int = 0) -> Plan:
     """`beside` is what reading weights or ids holds."""
-    by_shard = [shard.layout(request) for shard in dataset.shards]
+    by_shard = [shard.layout(selection) for shard in dataset.shards]
     layouts, memory, rows = set(by_shard), memory_limit(running), dataset.rows
     widest = max(1.0, *(layout.row_bytes for layout in layouts))
     pieces = sum(
@@ -86,8 +86,10 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
     most_threads = most_threads_for(dataset, running)
     least, call_bytes = None, (32 if any(layout.by_column for layout in layouts) else 4) << 20
     for threads, tile, rereads in _choices(most_threads, needs, any(layout.divisible for layout in layouts)):
-        worth_a_call = max(tile, tile * int(call_bytes / max(widest, 8 * len(request.columns)) / needs.tile))
-        wanted = max(1, min(worth_a_call, int(tile * max((32 << 20) / needs.tile, 48 * len(request.columns)) / widest)))
+        worth_a_call = max(tile, tile * int(call_bytes / max(widest, 8 * len(selection.columns)) / needs.tile))
+        wanted = max(
+            1, min(worth_a_call, int(tile * max((32 << 20) / needs.tile, 48 * len(selection.columns)) / widest))
+        )
         shared = pieces < threads and not lazy
         plan = Plan(threads, min(tile, rows or tile), wanted, rereads, shared, memory, 0, 0, 0, needs.output)
         if rows is not None and rows < wanted:
@@ -115,7 +117,7 @@ def plan_pass(dataset: Dataset, request: Request, needs: Needs, running: Running
     raise too_little_memory(least, memory, FEWER_COLUMNS if needs.afterwards + SLACK >= least else SMALLER_CHUNKS)
 
 
-def most_threads_for(dataset: Dataset, running: Running) -> int:
+def most_threads_for(dataset: Source, running: RunOptions) -> int:
     """On a cluster, `memory` is for each thread of a worker, so the plan is that of one."""
     return 1 if running.scheduler and dataset.portable else thread_limit(running)
 
@@ -127,7 +129,7 @@ def too_little_memory(needed: float, memory: int, cure: str) -> LimitError:
     )
 
 
-def _notes(dataset: Dataset, layouts: list[Layout], rereads: int) -> tuple[str, ...]:
+def _notes(dataset: Source, layouts: list[Layout], rereads: int) -> tuple[str, ...]:
     advice = next((layout.advice for layout in layouts if layout.advice), None)
     if rereads > 1:
         advice = f"has chunks so tall that each is decoded {rereads} times to stay within `memory`"

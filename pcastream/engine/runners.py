@@ -9,15 +9,15 @@ from typing import Any, Protocol
 
 from pcastream.engine.machine import blas_threads, use_one_blas_thread
 from pcastream.errors import Error, UnavailableError, quoted, require
-from pcastream.options import Running
-from pcastream.sources.dataset import Dataset
+from pcastream.options import RunOptions
+from pcastream.sources.source import Source
 
 _POLL = 0.1
 _WAIT_FOR_CLUSTER = 5.0
 _WAIT_FOR_WORKERS = 60.0
 
 
-class Meter:
+class RowCounter:
     """Counts the rows of local tasks as they go, and stops them between blocks."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Meter:
 
 class Runner(Protocol):
     lanes: int  # tasks that run at once
-    meter: Meter | None  # None where tasks run in other processes
+    counter: RowCounter | None  # None where tasks run in other processes
 
     def start(self, graph: dict[Any, Any], key: Any) -> Any: ...
 
@@ -43,11 +43,11 @@ class Runner(Protocol):
 class _Threads:
     def __init__(self, threads: int, stack: ExitStack) -> None:
         self.lanes = threads
-        self.meter: Meter | None = Meter()
+        self.counter: RowCounter | None = RowCounter()
         self._pool = stack.enter_context(ThreadPoolExecutor(threads, "pcastream", use_one_blas_thread))
         # A thread of its own schedules, so that the caller can read or write meanwhile.
         self._scheduler = stack.enter_context(ThreadPoolExecutor(1, "pcastream-graph"))
-        stack.callback(setattr, self.meter, "stopped", True)
+        stack.callback(setattr, self.counter, "stopped", True)
 
     def start(self, graph: dict[Any, Any], key: Any) -> Any:
         return self._scheduler.submit(self._compute, graph, key)
@@ -56,8 +56,8 @@ class _Threads:
         from dask.threaded import get
 
         def check(*_: Any) -> None:
-            assert self.meter is not None
-            self.meter.add(0)
+            assert self.counter is not None
+            self.counter.add(0)
 
         with blas_threads(1):
             return get(graph, key, pool=self._pool, callbacks=[(None, None, check, None, None)])
@@ -69,7 +69,7 @@ class _Threads:
 
 
 class _Cluster:
-    meter: Meter | None = None
+    counter: RowCounter | None = None
 
     def __init__(self, client: Any) -> None:
         self._client, self._distributed = client, require("distributed", "cluster")
@@ -114,7 +114,7 @@ class _Cluster:
                 raise UnavailableError("The Dask scheduler was lost. Start it again, and repeat the call.") from error
             raise
 
-    def check_visible(self, dataset: Dataset) -> None:
+    def check_visible(self, dataset: Source) -> None:
         """A worker that cannot see a store would read its chunks as absent, which is no error to Zarr."""
         probes = [(shard.name, probe) for shard in dataset.shards if (probe := shard.probe())]
         with self._failures():
@@ -136,7 +136,7 @@ def _users_client() -> Any:
         return None
 
 
-def runs_here(dataset: Dataset, running: Running) -> list[str]:
+def runs_here(dataset: Source, running: RunOptions) -> list[str]:
     """A warning if `scheduler` cannot be honoured."""
     if running.scheduler and not dataset.portable:
         return ["This ran here, not on the cluster: workers cannot share a CSV file or data in memory. Import it."]
@@ -144,7 +144,7 @@ def runs_here(dataset: Dataset, running: Running) -> list[str]:
 
 
 @contextmanager
-def open_runner(dataset: Dataset, running: Running, threads: int) -> Iterator[Runner]:
+def open_runner(dataset: Source, running: RunOptions, threads: int) -> Iterator[Runner]:
     with ExitStack() as stack:
         # A Dask array may live on its owner's cluster, so it goes where Dask would send it.
         client = _users_client() if all(shard.lazy for shard in dataset.shards) and not running.threads else None

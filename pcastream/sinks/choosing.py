@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from pcastream.disk.atomic import atomic_file
 from pcastream.errors import ConflictError, OptionError, quoted
-from pcastream.files import atomic_file
 from pcastream.sinks.npy import write_npy
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
-from pcastream.sources.paths import is_group
+from pcastream.sources.finding import is_group
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 

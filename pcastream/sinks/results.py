@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pcastream.scoring import Scored
+from pcastream.model.projector import Scored
+from pcastream.rows.variables import Variables
 from pcastream.stats import Array
-from pcastream.variables import Variables
 
 MODEL_ATTRIBUTE = "pcastream_model"
 

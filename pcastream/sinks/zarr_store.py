@@ -16,11 +16,11 @@ import zarr
 from filelock import FileLock, Timeout
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
+from pcastream.disk.atomic import staged_store, storage_errors
 from pcastream.errors import ConflictError, DataError, OptionError, quoted, require
-from pcastream.files import staged_store, storage_errors
-from pcastream.model import Model
+from pcastream.model.public import Model
 from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
-from pcastream.sources.paths import is_group
+from pcastream.sources.finding import is_group
 from pcastream.stats import Array
 
 _SCORE_CHUNK_BYTES = 4 << 20

@@ -7,24 +7,25 @@ from itertools import islice
 from typing import Any
 
 from pcastream.errors import Error, InputError
-from pcastream.sources.anndata import is_anndata
-from pcastream.sources.location import Location
-from pcastream.sources.paths import SUFFIXES, Reach, is_hidden, is_store
-from pcastream.sources.zarr_array import find_node
+from pcastream.sources.conventions.anndata import is_anndata
+from pcastream.sources.finding import SUFFIXES, is_hidden, is_store
+from pcastream.sources.formats.zarr.array import find_node
+from pcastream.sources.storage.location import Location
+from pcastream.sources.storage.policy import PathPolicy
 
 _DEEPEST = 6
 _MOST_VISITS = 2000
 
 
-def list_sources(reach: Reach) -> dict[str, Any]:
+def list_sources(paths: PathPolicy) -> dict[str, Any]:
     """Each is spelled as `source` takes it. What cannot be read is passed over."""
-    assert reach.roots
-    aliases, warnings = {root: name for name, root in reach.aliases().items()}, []
+    assert paths.roots
+    aliases, warnings = {root: name for name, root in paths.aliases().items()}, []
     visited: list[dict[str, str] | None] = []
-    for root in reach.roots:
-        start = root if root.startswith("s3://") else aliases.get(root) or os.path.relpath(root, reach.roots[0])
+    for root in paths.roots:
+        start = root if root.startswith("s3://") else aliases.get(root) or os.path.relpath(root, paths.roots[0])
         try:
-            visited += islice(_under(reach.locate(start), _DEEPEST), _MOST_VISITS + 1 - len(visited))
+            visited += islice(_under(paths.locate(start), _DEEPEST), _MOST_VISITS + 1 - len(visited))
         except Error as error:
             warnings.append(str(error))
     return {"sources": list(filter(None, visited)), "truncated": len(visited) > _MOST_VISITS, "warnings": warnings}

@@ -8,7 +8,7 @@ from pcastream.errors import DataError
 from pcastream.stats import Array
 from pcastream.stats.pages import zeros
 from pcastream.stats.sums import Accumulator, Sums, weight_totals
-from pcastream.stats.values import dense, find_gaps, is_sparse, rough_mean, subtract
+from pcastream.stats.values import dense, find_missing, is_sparse, rough_mean, subtract
 
 # 1,024 products of at most 128 × 128 sum to at most 2²⁴, so float32 makes no error at all.
 _BYTE_TILE = 1024
@@ -67,7 +67,7 @@ class Kernel:
         if sums := self._sums(x, rough_mean(x, weights), weights, np.float64):
             return sums
         # Only a tile whose sums are not finite is searched.
-        gaps = find_gaps(x, self._missing, first_row)
+        gaps = find_missing(x, self._missing, first_row)
         if not gaps.any():
             raise DataError("The values or weights are too large: their squares overflow float64. Rescale them.")
         if self._missing == "mean":

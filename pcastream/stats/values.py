@@ -56,7 +56,7 @@ def numeric_markers(markers: Iterable[str]) -> list[float]:
     return found
 
 
-def with_gaps_at(markers: list[float], values: Any) -> Any:
+def mark_missing(markers: list[float], values: Any) -> Any:
     """The values, dense or CSR, with NaN in place of each marker."""
     values = values.toarray() if is_sparse(values) and 0 in markers else values
     stored = values.data if is_sparse(values) else values
@@ -69,7 +69,7 @@ def with_gaps_at(markers: list[float], values: Any) -> Any:
     return type(values)((marked, values.indices, values.indptr), values.shape) if is_sparse(values) else marked
 
 
-def find_gaps(x: Array, missing: str, first_row: int = 0) -> Array:
+def find_missing(x: Array, missing: str, first_row: int = 0) -> Array:
     """Where x is NaN. Refuses infinity, and NaN too under `missing=error`."""
     refused = ~np.isfinite(x) if missing == "error" else np.isinf(x)
     if refused.any():

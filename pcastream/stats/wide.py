@@ -9,7 +9,7 @@ import numpy as np
 from pcastream.stats import Array
 from pcastream.stats.kernel import observed_mean
 from pcastream.stats.sums import Sums
-from pcastream.stats.values import BadValueError, dense, find_gaps, is_sparse, rough_mean, subtract
+from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse, rough_mean, subtract
 
 STRIP_CELLS = 1 << 16
 Slots = Any  # a slice, or an array of indices
@@ -45,7 +45,7 @@ class ColumnSums:
             first = w @ subtract(strip, shift, u)
             if not np.isfinite(first).all():
                 try:
-                    gaps = find_gaps(strip, "mean")
+                    gaps = find_missing(strip, "mean")
                 except BadValueError as bad:
                     raise BadValueError(bad.row, start + bad.column, bad.value) from None
                 self.gaps[inside] += gaps.sum(0)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pcastream import archive
+from pcastream.disk import archive
 from pcastream.stats import Array
-from pcastream.workspace.home import touch
+from pcastream.workspace.folder import touch
 
 # Part of every key. Raise it when the same source and options would give other sums, or an entry changes its form.
 ALGORITHM = 1

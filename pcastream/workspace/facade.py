@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from pcastream.model import Model
-from pcastream.workspace.home import Home
+from pcastream.model.public import Model
+from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.workspace.models import ModelStore
 from pcastream.workspace.names import DEFAULT
-from pcastream.workspace.shelf import Shelf
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,19 @@ class Workspace:
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         """`home` defaults to PCASTREAM_HOME, and then to the user's data folder."""
-        self._shelf = Shelf(Home(home))
+        self._store = ModelStore(WorkspaceFolder(home))
 
     def fit(self, source: Any, name: str = DEFAULT, **options: Any) -> Fit:
         """As `pcastream.fit`, reading only what the cache lacks, and pointing `name` at the model."""
-        from pcastream.sources.paths import Reach
-        from pcastream.workspace.operations import Operations
+        from pcastream.operations.named import Operations
+        from pcastream.sources.storage.policy import PathPolicy
 
-        outcome = Operations(self._shelf, Reach()).fit(source, name, options)
-        return Fit(Model(outcome.solution), *(outcome.answer[key] for key in ("cached", "rows_read", "warnings")))
+        outcome = Operations(self._store, PathPolicy()).fit(source, name, options)
+        return Fit(Model(outcome.state), *(outcome.answer[key] for key in ("cached", "rows_read", "warnings")))
 
     def model(self, model: str = DEFAULT) -> Model:
         """The model with this name or id."""
-        return Model(self._shelf.with_sample(self._shelf.get(model)))
+        return Model(self._store.with_sample(self._store.get(model)))
 
     def __repr__(self) -> str:
-        return f"Workspace({str(self._shelf.home.path)!r})"
+        return f"Workspace({str(self._store.home.path)!r})"

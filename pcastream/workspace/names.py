@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pcastream.disk.atomic import atomic_file
 from pcastream.errors import ModelFileError, OptionError, quoted
-from pcastream.files import atomic_file
 
 DEFAULT = "default"
 _MOST_RECEIPTS = 10_000

@@ -10,7 +10,7 @@ import orjson
 from starlette.responses import Response
 
 from pcastream.errors import quoted
-from pcastream.reports import to_json
+from pcastream.operations.answers import to_json
 from pcastream.stats import Array
 from pcastream_service.problems import HttpError
 from pcastream_service.submissions import CSV, JSON, NPY

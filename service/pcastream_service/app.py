@@ -21,13 +21,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pcastream.engine.machine import use_one_blas_thread
 from pcastream.errors import Error
-from pcastream.workspace.home import Home
-from pcastream.workspace.shelf import Shelf
+from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.workspace.models import ModelStore
 from pcastream_service import openapi
 from pcastream_service.access import Guard
 from pcastream_service.answers import MODEL_HEADER
 from pcastream_service.context import Context
-from pcastream_service.jobs.runner import Runner
+from pcastream_service.jobs.runner import JobRunner
 from pcastream_service.jobs.store import JobStore
 from pcastream_service.metrics import Metrics
 from pcastream_service.observing import Observer
@@ -74,14 +74,14 @@ async def _lifespan(context: Context, _: FastAPI) -> AsyncIterator[dict[str, Any
     sys.setswitchinterval(0.0005)  # a small request waits this long for a thread, at each step
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)  # a full collection stops every thread, and a large body would set off many
-    runner = Runner(context.jobs, context.shelf, context.metrics)
+    runner = JobRunner(context.jobs, context.store, context.metrics)
     runner.start()
     yield {"context": context}
     runner.stop()
 
 
-def create_app(settings: Settings, home: Home) -> ASGIApp:
-    context = Context(settings, Shelf(home), JobStore(home), Metrics())
+def create_app(settings: Settings, home: WorkspaceFolder) -> ASGIApp:
+    context = Context(settings, ModelStore(home), JobStore(home), Metrics())
     api = FastAPIOffline(
         title="pcastream",
         version=version("pcastream"),
@@ -105,4 +105,4 @@ def create_app(settings: Settings, home: Home) -> ASGIApp:
 
 def from_environment() -> ASGIApp:
     settings = read_settings()
-    return create_app(settings, Home(settings.home, settings.cache_size))
+    return create_app(settings, WorkspaceFolder(settings.home, settings.cache_size))

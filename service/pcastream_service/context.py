@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from anyio import CapacityLimiter
 from starlette.requests import Request
 
-from pcastream.options import Running
-from pcastream.workspace.shelf import Shelf
+from pcastream.options import RunOptions
+from pcastream.workspace.models import ModelStore
 from pcastream_service.jobs.store import JobStore
 from pcastream_service.metrics import Metrics
 from pcastream_service.settings import Settings
@@ -16,7 +16,7 @@ from pcastream_service.settings import Settings
 @dataclass
 class Context:
     settings: Settings
-    shelf: Shelf
+    store: ModelStore
     jobs: JobStore
     metrics: Metrics
     # Each kind of slow request has threads of its own, so that none starves another.
@@ -26,7 +26,7 @@ class Context:
 
     @property
     def running(self) -> dict[str, object]:
-        return {name: getattr(self.settings, name) for name in Running.declared()}
+        return {name: getattr(self.settings, name) for name in RunOptions.declared()}
 
 
 def context_of(request: Request) -> Context:

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from pcastream.errors import Error
-from pcastream.reports import to_json
+from pcastream.operations.answers import to_json
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import uvicorn
 
 from pcastream.errors import OptionError, quoted
-from pcastream.workspace.home import Home
+from pcastream.workspace.folder import WorkspaceFolder
 from pcastream_service import logs
 from pcastream_service.settings import read_settings
 
@@ -41,7 +41,7 @@ def serve(data: Sequence[str], host: str, port: int, workers: int) -> None:
         raise OptionError(
             f"Other machines can reach {quoted(host)}. Set PCASTREAM_API_KEY, or PCASTREAM_AUTH=off to let anyone in."
         )
-    with Home(settings.home, settings.cache_size).lock():  # refuses a workspace that cannot be written
+    with WorkspaceFolder(settings.home, settings.cache_size).lock():  # refuses a workspace that cannot be written
         pass
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
     with tempfile.TemporaryDirectory(prefix="pcastream-metrics-") as folder:

@@ -10,8 +10,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pcastream.errors import OptionError, quoted
 from pcastream.options import SIZE
-from pcastream.sources.paths import is_group
-from pcastream.sources.s3 import Bucket
+from pcastream.sources.finding import is_group
+from pcastream.sources.storage.s3 import S3Path
 
 
 def _split(value: Any) -> Any:
@@ -55,7 +55,7 @@ class Settings(BaseSettings):
     @field_validator("data")
     @classmethod
     def _roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
-        found = tuple(Bucket.at(root).name if root.startswith("s3://") else _resolved(root) for root in roots)
+        found = tuple(S3Path.at(root).name if root.startswith("s3://") else _resolved(root) for root in roots)
         for root, resolved in zip(roots, found, strict=True):
             if not (root.startswith("s3://") or Path(resolved).is_dir()):
                 raise ValueError(f"the data root {quoted(root)} is not a folder")

@@ -10,10 +10,10 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from pcastream.errors import DataError, OptionError, listed, quoted
-from pcastream.options import Running, format_size
-from pcastream.rows import Rows
-from pcastream.sources.location import Upload
-from pcastream.sources.npy import MAGIC, NpyArray
+from pcastream.options import RunOptions, format_size
+from pcastream.rows.memory import Rows
+from pcastream.sources.formats.npy import MAGIC, NpyArray
+from pcastream.sources.storage.location import Upload
 from pcastream_service import json_bodies
 from pcastream_service.limits import check_size
 from pcastream_service.problems import HttpError
@@ -77,7 +77,7 @@ def _merged(pairs: Pairs) -> dict[str, Any]:
 
 def check_known(given: Iterable[str], known: Collection[str]) -> None:
     if unknown := [name for name in given if name not in known]:
-        if unknown[0] in Running.declared():
+        if unknown[0] in RunOptions.declared():
             raise OptionError(f"`{unknown[0]}` is the operator's, as PCASTREAM_{unknown[0].upper()}. Leave it out.")
         raise OptionError(f"Unknown option {listed(unknown)}. This route takes: {', '.join(known) or 'none'}.")
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from pcastream.errors import AccessError, OptionError, listed, quoted
-from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, Running, UpdateOptions, client_options
-from pcastream.projecting import Projection
-from pcastream.rows import Rows
+from pcastream.operations.named import Operations, TooSlowError
+from pcastream.operations.project import Projection
+from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, RunOptions, UpdateOptions, client_options
+from pcastream.rows.memory import Rows
 from pcastream.sinks.choosing import check_free
-from pcastream.sources.location import Upload
-from pcastream.sources.paths import Reach
+from pcastream.sources.storage.location import Upload
+from pcastream.sources.storage.policy import PathPolicy
 from pcastream.workspace.names import checked_name
-from pcastream.workspace.operations import NotQuickError, Operations
 from pcastream_service.limits import check_fitted_width
 from pcastream_service.submissions import Submission, check_known
 
@@ -33,7 +33,7 @@ TAKES = {
 
 
 @dataclass(frozen=True)
-class Work:
+class JobSpec:
     """Everything that decides a result, so that any process can do the work."""
 
     kind: str
@@ -52,12 +52,12 @@ class Work:
         return given, wait is None or FLAG("wait", wait)
 
     def perform(self, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
-        """With `operations.quick`, it raises NotQuickError rather than take long."""
+        """With `operations.quick`, it raises TooSlowError rather than take long."""
         return _PERFORMERS[self.kind](self, dict(given), operations)
 
     @property
-    def reach(self) -> Reach:
-        return Reach(self.roots)
+    def paths(self) -> PathPolicy:
+        return PathPolicy(self.roots)
 
     def once(self, given: dict[str, Any]) -> tuple[str, str] | None:
         """The hashes of the idempotency key and of what was asked."""
@@ -83,17 +83,17 @@ def _one_of(given: dict[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
     return name, value if isinstance(value, Rows | Upload) else TEXT(name, value)
 
 
-def _running(work: Work, data: Any) -> dict[str, Any]:
+def _running(work: JobSpec, data: Any) -> dict[str, Any]:
     return work.running | ({"scheduler": None} if isinstance(data, Rows | Upload) else {})
 
 
-def _is_small(work: Work, data: Any) -> bool:
+def _is_small(work: JobSpec, data: Any) -> bool:
     """Whether data came in the request, and cannot unpack to much more."""
     packed = isinstance(data, Upload) and (data.name.lower().endswith(".gz") or bytes(data.data[:4]) == b"PAR1")
     return isinstance(data, Rows | Upload) and len(work.submission.body) <= _QUICK_BYTES and not packed
 
 
-def _fit(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _fit(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
     what, data = _one_of(given, _FITTED)
     name, dry_run = given.pop("name", None), FLAG("dry_run", given.pop("dry_run", None) or False)
     checked_name(name)
@@ -107,37 +107,37 @@ def _fit(work: Work, given: dict[str, Any], operations: Operations) -> dict[str,
     if what == "model":
         return operations.refit(data, name, options).answer
     if operations.quick and what != "source" and not _is_small(work, data):
-        raise NotQuickError
+        raise TooSlowError
     return (operations.from_covariance if what == "covariance" else operations.fit)(data, name, options).answer
 
 
-def _update(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _update(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
     once, name = work.once(given), checked_name(given.pop("name", None))
     data = _one_of(given, ("rows", "source"))[1]
     if operations.quick and not _is_small(work, data):
         if once and (earlier := operations.replayed(name, once)):
             return earlier.answer
         UpdateOptions.parse(given)
-        operations.shelf.resolve(name)
-        raise NotQuickError
+        operations.store.resolve(name)
+        raise TooSlowError
     return operations.update(data, name, given | _running(work, data), once).answer
 
 
-def _merge(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _merge(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
     models = _one_of(given, ("models",))[1]
     models = models.split(",") if isinstance(models, str) else models
-    return operations.merge(models, given.get("name"), Running.parse(work.running)).answer
+    return operations.merge(models, given.get("name"), RunOptions.parse(work.running)).answer
 
 
-def _bulk(work: Work, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _bulk(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
     source, out = _one_of(given, ("source",))[1], _one_of(given, ("out",))[1]
     overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(work.output, out)
     given.pop("model", None)
     options = ProjectOptions.parse(given | work.running)
     check_free(path, overwrite=overwrite)
     if operations.quick:
-        raise NotQuickError
-    projection = Projection(operations.shelf.get(work.model), source, options, work.reach, operations.progress)
+        raise TooSlowError
+    projection = Projection(operations.store.get(work.model), source, options, work.paths, operations.progress)
     projection.write(path, overwrite=overwrite)
     return projection.written(out)
 
@@ -155,7 +155,7 @@ def _output_path(output: str | None, out: str) -> Path:
     return path
 
 
-_PERFORMERS: dict[str, Callable[[Work, dict[str, Any], Operations], dict[str, Any]]] = {
+_PERFORMERS: dict[str, Callable[[JobSpec, dict[str, Any], Operations], dict[str, Any]]] = {
     "fit": _fit,
     "update": _update,
     "merge": _merge,

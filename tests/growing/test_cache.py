@@ -24,7 +24,7 @@ from helpers import (
     store,
     until,
 )
-from pcastream.sources.zarr_array import ZarrArray
+from pcastream.sources.formats.zarr.array import ZarrArray
 from pcastream.workspace.names import Names, Pointer, Receipt
 
 X = correlated(1050, 4)

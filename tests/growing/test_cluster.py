@@ -23,7 +23,7 @@ from helpers import (
     store,
     until,
 )
-from pcastream.sources.zarr_array import ZarrArray
+from pcastream.sources.formats.zarr.array import ZarrArray
 from serving import serving
 
 X = correlated(30_000, 6)

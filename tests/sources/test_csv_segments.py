@@ -9,7 +9,7 @@ import pytest
 
 import pcastream
 from helpers import assert_fits, correlated, refused
-from pcastream.sources.csv_segments import segments
+from pcastream.sources.formats.csv.segments import segments
 
 CELLS = ["", "1.5", "word", '12" pipe', 'a""b', '""', '"a,b"', '"a\nb"', '"\r\n"', '"say ""hi"""', '""""', '"x,""\n"""']
 X = np.round(correlated(90_000, 3) * 1000, 2)

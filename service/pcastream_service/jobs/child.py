@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import Error
-from pcastream.workspace.home import Home
-from pcastream.workspace.operations import Operations
-from pcastream.workspace.shelf import Shelf
+from pcastream.operations.named import Operations
+from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.workspace.models import ModelStore
 from pcastream_service import logs
 from pcastream_service.jobs.store import JobStore
 
@@ -20,7 +20,7 @@ GRACE = 2.0  # seconds to remove what is half written, once told to stop
 _REPORT_EVERY = 0.2
 
 
-class _FinishingShelf(Shelf):
+class _FinishingStore(ModelStore):
     def put(self, *args: Any, **kwargs: Any) -> None:
         # Once the name moves, the job must end as done and not as cancelled.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -39,7 +39,7 @@ def _stop(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def run(home: Home, job_id: str) -> None:
+def run(home: WorkspaceFolder, job_id: str) -> None:
     store = JobStore(home)
     job, reported = store.get(job_id), 0.0
 
@@ -52,7 +52,7 @@ def run(home: Home, job_id: str) -> None:
 
     try:
         work = store.work(job)
-        result = work.perform(work.options()[0], Operations(_FinishingShelf(home), work.reach, progress))
+        result = work.perform(work.options()[0], Operations(_FinishingStore(home), work.paths, progress))
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         store.put(job.done(result))
     except Exception as error:
@@ -67,7 +67,7 @@ def main() -> None:
     threading.Thread(target=_die_with_the_server, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)  # projections come first
-    home = Home(sys.argv[1])
+    home = WorkspaceFolder(sys.argv[1])
     with home.lock("child"):
         run(home, sys.argv[2])
 

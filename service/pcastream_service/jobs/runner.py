@@ -10,9 +10,9 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from pcastream.errors import Error
+from pcastream.operations.named import Operations, TooSlowError
+from pcastream.workspace.models import ModelStore
 from pcastream.workspace.names import checked_name
-from pcastream.workspace.operations import NotQuickError, Operations
-from pcastream.workspace.shelf import Shelf
 from pcastream_service.jobs import child
 from pcastream_service.jobs.store import Job, JobStore
 from pcastream_service.logs import log
@@ -34,9 +34,9 @@ def _cause(status: int) -> str:
     return f"exited with status {status}, and the server's log has the cause"
 
 
-class Runner:
-    def __init__(self, store: JobStore, shelf: Shelf, metrics: Metrics) -> None:
-        self._store, self._shelf, self._metrics = store, shelf, metrics
+class JobRunner:
+    def __init__(self, store: JobStore, models: ModelStore, metrics: Metrics) -> None:
+        self._store, self._models, self._metrics = store, models, metrics
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="pcastream-jobs", daemon=True)
 
@@ -81,9 +81,9 @@ class Runner:
 
     def _finished_from_the_cache(self, job: Job) -> bool:
         """An equal fit that was ahead in the queue may have read the data already."""
-        with suppress(NotQuickError, Error, OSError, ValueError):  # the child will say what is wrong
+        with suppress(TooSlowError, Error, OSError, ValueError):  # the child will say what is wrong
             if job.kind == "fit" and len((work := self._store.work(job)).submission.body) < 1 << 16:
-                result = work.perform(work.options()[0], Operations(self._shelf, work.reach, quick=True))
+                result = work.perform(work.options()[0], Operations(self._models, work.paths, quick=True))
                 self._store.put(job.done(result))
                 return True
         return False
@@ -121,7 +121,7 @@ class Runner:
         if job.kind == "update":  # it may have landed just before its process died
             with suppress(Error, OSError, ValueError):
                 given = (work := self._store.work(job)).options()[0]
-                operations, once = Operations(self._shelf, work.reach), work.once(given)
+                operations, once = Operations(self._models, work.paths), work.once(given)
                 if once and (landed := operations.replayed(checked_name(given.get("name")), once)):
                     return job.done(landed.answer)
         if self._store.is_cancelled(job):

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from pcastream.disk.atomic import PARTIAL, atomic_file, storage_errors
 from pcastream.errors import quoted
-from pcastream.files import PARTIAL, atomic_file, storage_errors
-from pcastream.reports import to_json
-from pcastream.workspace.home import Home
+from pcastream.operations.answers import to_json
+from pcastream.workspace.folder import WorkspaceFolder
 from pcastream_service.problems import HttpError, problem
 from pcastream_service.submissions import Submission
-from pcastream_service.work import Work
+from pcastream_service.work import JobSpec
 
 VERSION = 1
 _ENDED_KEPT = 200
@@ -57,7 +57,7 @@ def new_job(kind: str, request_id: str) -> Job:
 class JobStore:
     """A job that has not ended has its work in `queue/`. While it runs, only its child process writes its file."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: WorkspaceFolder) -> None:
         self.home, self._folder, self._queue = home, home.path / "jobs", home.path / "jobs" / "queue"
 
     def lock(self) -> AbstractContextManager[None]:
@@ -89,7 +89,7 @@ class JobStore:
         with atomic_file(self._folder / f"{job.job}.json", durable=durable) as file:
             file.write(to_json(vars(job)))
 
-    def submit(self, job: Job, work: Work, most: int) -> None:
+    def submit(self, job: Job, work: JobSpec, most: int) -> None:
         described = asdict(replace(work, submission=replace(work.submission, body=b"")))
         del described["submission"]["body"]
         with self.lock():
@@ -100,11 +100,11 @@ class JobStore:
                 file.writelines([json.dumps(described).encode(), b"\n", work.submission.body])
             self.put(job)
 
-    def work(self, job: Job) -> Work:
+    def work(self, job: Job) -> JobSpec:
         with (self._queue / f"{job.job}.work").open("rb") as file:
             described = json.loads(file.readline())
             submission = Submission(**described["submission"], body=file.read())
-        return Work(**described | {"submission": submission, "roots": tuple(described["roots"])})
+        return JobSpec(**described | {"submission": submission, "roots": tuple(described["roots"])})
 
     def cancel(self, job_id: str) -> Job | None:
         """Ask for a job to stop. Returns it if that has ended it, as it does one that was queued."""

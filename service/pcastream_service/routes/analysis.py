@@ -4,10 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from pcastream import reports
 from pcastream.errors import OptionError
+from pcastream.model.state import ModelState
+from pcastream.operations import answers
 from pcastream.options import COUNT, choice
-from pcastream.solution import Solution
 from pcastream_service import openapi
 from pcastream_service.answers import MODEL_HEADER, json_answer
 from pcastream_service.context import context_of
@@ -26,11 +26,11 @@ def _wants_plot(given: dict[str, Any]) -> bool:
     return wanted
 
 
-def _plot(kind: str, solution: Solution, given: dict[str, Any]) -> Response:
-    from pcastream.plots import render
+def _plot(kind: str, state: ModelState, given: dict[str, Any]) -> Response:
+    from pcastream.model.plots import render
 
-    drawn = render(kind, solution, "svg", **{axis: COUNT(axis, given[axis]) for axis in "xy" if axis in given})
-    return Response(drawn, 200, {MODEL_HEADER: solution.id, "Content-Security-Policy": _INERT}, openapi.SVG)
+    drawn = render(kind, state, "svg", **{axis: COUNT(axis, given[axis]) for axis in "xy" if axis in given})
+    return Response(drawn, 200, {MODEL_HEADER: state.id, "Content-Security-Policy": _INERT}, openapi.SVG)
 
 
 def _count(given: dict[str, Any]) -> int | None:
@@ -40,30 +40,30 @@ def _count(given: dict[str, Any]) -> int | None:
 @router.get("/scree", **openapi.route("Scree", _SCREE))
 def scree(request: Request) -> Response:
     """The eigenvalues, their shares of the variance, their sampling errors and the k that each rule suggests."""
-    given, shelf = query_of(request, *_SCREE), context_of(request).shelf
+    given, store = query_of(request, *_SCREE), context_of(request).store
     if _wants_plot(given):
-        return _plot("scree", shelf.get(given.get("model")), given)
-    return json_answer(reports.scree(*shelf.scree(given.get("model"))))
+        return _plot("scree", store.get(given.get("model")), given)
+    return json_answer(answers.scree(*store.scree(given.get("model"))))
 
 
 @router.get("/sample", **openapi.route("Sample", _PLOTTED))
 def sample(request: Request) -> Response:
     """The scores and labels of the rows that the fit sampled for its score plot."""
-    given, shelf = query_of(request, *_PLOTTED), context_of(request).shelf
-    solution, k = shelf.with_sample(shelf.get(given.get("model"))), _count(given)
-    return _plot("sample", solution, given) if _wants_plot(given) else json_answer(reports.sample(solution, k))
+    given, store = query_of(request, *_PLOTTED), context_of(request).store
+    state, k = store.with_sample(store.get(given.get("model"))), _count(given)
+    return _plot("sample", state, given) if _wants_plot(given) else json_answer(answers.sample(state, k))
 
 
 @router.get("/loadings", **openapi.route("Loadings", _PLOTTED))
 def loadings(request: Request) -> Response:
     """Each variable's correlation with each component, its contribution in percent, and its cos²."""
     given = query_of(request, *_PLOTTED)
-    solution, k = context_of(request).shelf.get(given.get("model")), _count(given)
-    return _plot("loadings", solution, given) if _wants_plot(given) else json_answer(reports.loadings(solution, k))
+    state, k = context_of(request).store.get(given.get("model")), _count(given)
+    return _plot("loadings", state, given) if _wants_plot(given) else json_answer(answers.loadings(state, k))
 
 
 @router.get("/regression", **openapi.route("Regression", _REGRESSION))
 def regression(request: Request) -> Response:
     """The model's targets regressed on `k` components, in the original units."""
     given = query_of(request, *_REGRESSION)
-    return json_answer(reports.regression(context_of(request).shelf.get(given.get("model")), _count(given)))
+    return json_answer(answers.regression(context_of(request).store.get(given.get("model")), _count(given)))

@@ -8,7 +8,7 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
-from pcastream.workspace.operations import NotQuickError, Operations
+from pcastream.operations.named import Operations, TooSlowError
 from pcastream_service import openapi
 from pcastream_service.answers import json_answer
 from pcastream_service.context import Context, context_of
@@ -16,7 +16,7 @@ from pcastream_service.jobs.child import GRACE
 from pcastream_service.jobs.store import Job, new_job
 from pcastream_service.problems import HttpError
 from pcastream_service.submissions import query_of, receive
-from pcastream_service.work import Work
+from pcastream_service.work import JobSpec
 
 router = APIRouter(tags=["jobs"])
 
@@ -28,7 +28,7 @@ async def long_work(request: Request, kind: str, key: str | None = None) -> Resp
     context, job = context_of(request), new_job(kind, request.scope["request_id"])
     settings = context.settings
     submission = await receive(request, settings.max_body, openapi.BODIES[kind])
-    work = Work(kind, submission, settings.data, settings.output, context.running, key)
+    work = JobSpec(kind, submission, settings.data, settings.output, context.running, key)
     result, wait = await to_thread.run_sync(_begin, context, job, work, limiter=context.quick_work)
     location = {"Location": f"{request.scope['root_path']}/jobs/{job.job}"}
     if not wait:
@@ -36,14 +36,14 @@ async def long_work(request: Request, kind: str, key: str | None = None) -> Resp
     return json_answer(await _result(context, job, location) if result is None else result)
 
 
-def _begin(context: Context, job: Job, work: Work) -> tuple[dict[str, Any] | None, bool]:
+def _begin(context: Context, job: Job, work: JobSpec) -> tuple[dict[str, Any] | None, bool]:
     """Do the work if it is quick, and queue it otherwise. Returns any result, and whether the client waits."""
     given, wait = work.options()
     if work.kind == "bulk":
-        work = replace(work, model=context.shelf.resolve(given.get("model")))
+        work = replace(work, model=context.store.resolve(given.get("model")))
     try:
-        result = work.perform(given, Operations(context.shelf, work.reach, quick=True))
-    except NotQuickError:
+        result = work.perform(given, Operations(context.store, work.paths, quick=True))
+    except TooSlowError:
         # With a key, an update that is started again after a crash still counts once.
         context.jobs.submit(job, replace(work, key=work.key or job.job), context.settings.max_jobs)
         return None, wait

@@ -8,8 +8,8 @@ from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from starlette.responses import StreamingResponse
 
-from pcastream import modelfile
 from pcastream.errors import OptionError
+from pcastream.model.file import load_model
 from pcastream.workspace.names import checked_name
 from pcastream_service import openapi
 from pcastream_service.answers import MODEL_HEADER, json_answer
@@ -32,21 +32,21 @@ _MODEL_BODIES = (
 def list_models(request: Request) -> Response:
     """Each name with its model, then the models that have no name."""
     query_of(request)
-    return json_answer({"models": context_of(request).shelf.listing()})
+    return json_answer({"models": context_of(request).store.listing()})
 
 
 @router.get("/models/{name}", **openapi.route("Model", path="name"))
 def show_model(request: Request) -> Response:
     """One model, by name or id, with its mean, standard deviations and components."""
     query_of(request)
-    return json_answer(context_of(request).shelf.described(request.path_params["name"]))
+    return json_answer(context_of(request).store.described(request.path_params["name"]))
 
 
 @router.get("/models/{name}/file", **openapi.route(FILE, path="name"))
 def download_model(request: Request) -> Response:
     """The model's .npz file, for `pcastream.load` or another server."""
     query_of(request)
-    model, file = context_of(request).shelf.opened(request.path_params["name"])
+    model, file = context_of(request).store.opened(request.path_params["name"])
     headers = {MODEL_HEADER: model, "Content-Disposition": f'attachment; filename="{model}.npz"'}
     return StreamingResponse(_parts(file), 200, headers, FILE)
 
@@ -69,15 +69,15 @@ def _promoted(context: Context, name: str, submission: Submission) -> Response:
     if (given.get("model") is None) == (submission.media == JSON):
         raise OptionError('Give one thing: JSON such as {"model": "ID"}, or a model file as the body.')
     if submission.media == JSON:
-        solution = context.shelf.get(given["model"])
+        state = context.store.get(given["model"])
     else:
         most_bytes = _UNPACKED_FOR_EACH_BYTE_ALLOWED * context.settings.max_body
-        solution = modelfile.load(io.BytesIO(submission.body), "The body", most_bytes)
-    return json_answer(context.shelf.tag(solution, name))
+        state = load_model(io.BytesIO(submission.body), "The body", most_bytes)
+    return json_answer(context.store.tag(state, name))
 
 
 @router.delete("/models/{name}", **openapi.route("Naming", path="name"))
 def remove_model(request: Request) -> Response:
     """Remove a name, whose model stays until the budget drops it; or by its id, a model that has no name."""
     query_of(request)
-    return json_answer(context_of(request).shelf.remove(request.path_params["name"]))
+    return json_answer(context_of(request).store.remove(request.path_params["name"]))

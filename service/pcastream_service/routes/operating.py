@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import FileResponse
 
 from pcastream.sources.listing import list_sources
-from pcastream.sources.paths import Reach
+from pcastream.sources.storage.policy import PathPolicy
 from pcastream_service import openapi
 from pcastream_service.answers import json_answer
 from pcastream_service.context import context_of
@@ -27,7 +27,7 @@ def page() -> Response:
 def sources(request: Request) -> Response:
     """What lies under the data roots, spelled as `source` takes it."""
     query_of(request)
-    return json_answer(list_sources(Reach(context_of(request).settings.data)))
+    return json_answer(list_sources(PathPolicy(context_of(request).settings.data)))
 
 
 @router.get("/healthz", **openapi.route("Health"))

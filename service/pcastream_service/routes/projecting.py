@@ -7,19 +7,19 @@ import numpy as np
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
-from pcastream import reports
 from pcastream.errors import DataError, OptionError
-from pcastream.model import Model
-from pcastream.options import Projecting, ProjectOptions, Reading, client_options
-from pcastream.projecting import Projection
-from pcastream.rows import Rows
-from pcastream.scoring import Scorer, apply_to_rows
+from pcastream.model.projector import Scorer, apply_to_rows
+from pcastream.model.public import Model
+from pcastream.model.state import ModelState
+from pcastream.operations import answers
+from pcastream.operations.project import Projection
+from pcastream.options import ProjectOptions, ReadOptions, ScoreOptions, client_options
+from pcastream.rows.memory import Rows
 from pcastream.sinks.results import Results
-from pcastream.solution import Solution
-from pcastream.sources.beside import read_whole
-from pcastream.sources.location import Upload
+from pcastream.sources.columns.reading import read_whole
 from pcastream.sources.opening import open_source
-from pcastream.sources.paths import Reach
+from pcastream.sources.storage.location import Upload
+from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 from pcastream_service import openapi
 from pcastream_service.answers import json_answer, negotiated, rows_answer
@@ -35,8 +35,8 @@ _SMALL_BODY, _SMALL_PRODUCT = 1 << 16, 1 << 22
 _PROJECT = dict.fromkeys(("rows", "model", *client_options(ProjectOptions)))
 _RECONSTRUCT = ("scores", "model", "whiten")
 _PLAIN = {"rows", "model", "k", "whiten", "dtype"}
-_READING = frozenset(Reading.declared())
-_DEFAULTS = Projecting()
+_READING = frozenset(ReadOptions.declared())
+_DEFAULTS = ScoreOptions()
 
 
 @router.post("/project", **openapi.rows_route("project", "Projection", _PROJECT))
@@ -51,31 +51,31 @@ async def project(request: Request) -> Response:
     given = submission.options()
     # The usual request is answered here and now: a thread would cost more than its product.
     if media != CSV and isinstance(rows := given.get("rows"), Rows) and given.keys() <= _PLAIN:
-        solution = context.shelf.loaded(given.get("model"))
-        if solution and len(rows) * solution.spectrum.axes.size <= _SMALL_PRODUCT:
-            return _projected(context, given, media, solution)
+        state = context.store.loaded(given.get("model"))
+        if state and len(rows) * state.spectrum.axes.size <= _SMALL_PRODUCT:
+            return _projected(context, given, media, state)
     return await to_thread.run_sync(_projected, context, given, media)
 
 
-def _projected(context: Context, given: dict[str, Any], media: str, solution: Solution | None = None) -> Response:
+def _projected(context: Context, given: dict[str, Any], media: str, state: ModelState | None = None) -> Response:
     check_known(given, _PROJECT)
     rows, model = _matrix(given, "rows"), given.pop("model", None)
-    solution = solution or context.shelf.get(model)
+    state = state or context.store.get(model)
     if isinstance(rows, Rows) and "keep" not in given and _READING.isdisjoint(given):
-        scorer = Scorer(solution, Projecting.parse(given) if given else _DEFAULTS)
-        scored, warnings = apply_to_rows(scorer, rows, solution.variables), scorer.warnings
+        scorer = Scorer(state, ScoreOptions.parse(given) if given else _DEFAULTS)
+        scored, warnings = apply_to_rows(scorer, rows, state.variables), scorer.warnings
         kept: dict[str, Array] = {}
     else:
         options = ProjectOptions.parse(given | {"memory": context.settings.memory, "threads": 1})
-        projection = Projection(solution, rows, options, Reach(context.settings.data))
+        projection = Projection(state, rows, options, PathPolicy(context.settings.data))
         (scored, kept), warnings = projection.in_memory(), projection.warnings
     if media == JSON:
-        response = json_answer(reports.projected(solution, scored, kept, warnings))
+        response = json_answer(answers.projected(state, scored, kept, warnings))
     else:
-        results = Results.of(scored, solution.variables).keeping(kept)
+        results = Results.of(scored, state.variables).keeping(kept)
         if media == NPY and not results.is_bare:
             raise HttpError(406, "not_acceptable", f"NPY holds scores alone. For more, accept {JSON} or {CSV}.")
-        response = rows_answer(media, solution.id, scored.scores, results.table)
+        response = rows_answer(media, state.id, scored.scores, results.table)
     context.metrics.rows_projected.inc(len(scored.scores))
     return response
 
@@ -102,21 +102,21 @@ async def reconstruct(request: Request) -> Response:
 
 def _reconstructed(context: Context, submission: Submission, media: str) -> Response:
     check_known(given := submission.options("scores"), _RECONSTRUCT)
-    scores, solution = _matrix(given, "scores"), context.shelf.get(given.get("model"))
+    scores, state = _matrix(given, "scores"), context.store.get(given.get("model"))
     scores = _scores_in(scores) if isinstance(scores, Upload) else scores
-    check_size(len(scores), solution.p)
-    rows = Model(solution).reconstruct(scores, given.get("whiten") or False)
+    check_size(len(scores), state.p)
+    rows = Model(state).reconstruct(scores, given.get("whiten") or False)
     if media == JSON:
-        return json_answer({"model": solution.id, "rows": rows})
-    labels = [solution.variables.label(column) for column in range(solution.p)]
+        return json_answer({"model": state.id, "rows": rows})
+    labels = [state.variables.label(column) for column in range(state.p)]
     if media == CSV and len(set(labels)) < len(labels):
         raise HttpError(406, "not_acceptable", f"The model's columns repeat a name, so accept {JSON} or {NPY}.")
-    return rows_answer(media, solution.id, rows, lambda: dict(zip(labels, rows.T, strict=True)))
+    return rows_answer(media, state.id, rows, lambda: dict(zip(labels, rows.T, strict=True)))
 
 
 def _scores_in(table: Upload) -> Rows:
     """The columns PC1, PC2 and so on, or every column of a table that has no header."""
-    dataset = open_source(table, Reading(), Reach(()))
+    dataset = open_source(table, ReadOptions(), PathPolicy(()))
     schema, columns = dataset.schema, list(range(dataset.schema.width))
     if schema.names:
         count = sum(bool(re.fullmatch(r"PC\d+", name)) for name in schema.names)

@@ -1,0 +1,61 @@
+"""An .npz of arrays beside versioned JSON, with no pickle: the container of model files and cache entries."""
+
+import json
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pcastream.disk.atomic import atomic_file
+from pcastream.stats import Array
+
+
+class DamagedArchiveError(Exception):
+    pass
+
+
+def write(path: Path, meta: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Write a cache entry. It can be computed again, so this does not wait for the disk."""
+    with atomic_file(path, durable=False) as file:
+        write_to(file, meta, arrays)
+
+
+def write_to(file: BinaryIO, meta: dict[str, Any], arrays: dict[str, Array]) -> None:
+    entries = {"meta": np.array(json.dumps(meta)), **arrays}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in entries.items():
+            # np.savez would copy the array on its way into the file.
+            array = np.require(array, requirements="C")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array_header_1_0(entry, np.lib.format.header_data_from_array_1_0(array))
+                entry.write(array.reshape(-1).view(np.uint8).data)
+
+
+def read(
+    file: Path | BinaryIO, only: Collection[str] | None = None, most_bytes: int | None = None
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The metadata and the arrays, each checked against its CRC. An absent file raises FileNotFoundError."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entries = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+            unpacked = sum(info.file_size for info in entries.values())
+            packed = sum(info.compress_size for info in entries.values())
+            if unpacked > (most_bytes or max(1 << 28, 100 * packed)):
+                raise DamagedArchiveError(f"it would unpack to {unpacked:,} bytes, which is past the limit")
+            wanted = [name for name in entries if only is None or name == "meta" or name in only]
+            arrays = {name: _read_array(archive, entries[name]) for name in wanted}
+        return dict(json.loads(str(arrays.pop("meta")))), arrays
+    except (FileNotFoundError, DamagedArchiveError):
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each have their own ways to fail
+        raise DamagedArchiveError("it is not a whole .npz file of plain arrays with a `meta` entry") from error
+
+
+def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
+    with archive.open(info) as entry:
+        array = np.lib.format.read_array(entry, allow_pickle=False)
+        if entry.read(1):  # reaching the end is also what checks the CRC
+            raise ValueError("bytes after the array")
+    return array

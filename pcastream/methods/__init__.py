@@ -1,0 +1,1 @@
+"""The ways to fit. `base.Method` is their protocol, and `choosing.METHODS` lists them."""

@@ -1,0 +1,1 @@
+"""The iterative method, for data too wide for a p×p matrix."""

@@ -1,0 +1,125 @@
+"""The model file. docs/formats.md describes it."""
+
+import math
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pcastream.disk import archive
+from pcastream.disk.atomic import atomic_file
+from pcastream.errors import ModelFileError, ModelNotFoundError, quoted
+from pcastream.model.packing import unpack
+from pcastream.model.state import ModelSettings, ModelState
+from pcastream.options import SumOptions
+from pcastream.stats import Array
+from pcastream.stats.scree import Scree, scree
+from pcastream.stats.spectrum import Spectrum
+
+FORMAT = "pcastream-model"
+VERSION = 1
+
+
+def write_model(state: ModelState, file: BinaryIO) -> None:
+    meta, arrays = state.contents()
+    archive.write_to(file, {"format": FORMAT, "version": VERSION, "id": state.id, **meta}, arrays)
+
+
+def save_model(state: ModelState, path: Path) -> None:
+    with atomic_file(path) as file:
+        write_model(state, file)
+
+
+def load_model(file: Path | BinaryIO, what: str, most_bytes: int | None = None) -> ModelState:
+    """Read and check a model file. `what` is its name in a message."""
+    meta, arrays = _read(file, what, None, most_bytes)
+    try:
+        _check(meta, arrays)
+        recipe = ModelSettings(
+            column_weights=arrays.get("column_weights"), **{name: meta[name] for name in ModelSettings().settings()}
+        )
+        spectrum = Spectrum(arrays["eigenvalues"], arrays["components"], meta["total_variance"], meta["residual"])
+        state = ModelState(*unpack(meta, arrays), recipe, spectrum)
+        _require(state.sums.divisor > 0, "its weights leave no covariance")
+        _require(state.id == meta["id"], "its contents do not match its id")
+    except archive.DamagedArchiveError as error:
+        raise _refusal(what, str(error)) from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise _refusal(what, "an entry is absent or of the wrong kind") from error
+    return state
+
+
+def load_scree(path: Path, what: str) -> tuple[dict[str, Any], Scree]:
+    """The metadata and the scree of a file that was checked when it was stored, without its p×p arrays."""
+    meta, arrays = _read(path, what, ["eigenvalues"], None)
+    n = meta["weight"] ** 2 / meta["weight2"] if meta["n"] else None
+    return meta, scree(arrays["eigenvalues"], meta["total_variance"], meta["p"], n, center=meta["center"])
+
+
+def _refusal(what: str, cause: str) -> ModelFileError:
+    return ModelFileError(f"{what} is not a usable model: {cause}. Save or export the model again.")
+
+
+def _read(
+    file: Path | BinaryIO, what: str, only: list[str] | None, most_bytes: int | None
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    try:
+        meta, arrays = archive.read(file, only, most_bytes)
+    except FileNotFoundError:
+        raise ModelNotFoundError(f"{what} does not exist. Check the path.") from None
+    except archive.DamagedArchiveError as error:
+        raise _refusal(what, str(error)) from error
+    if meta.get("format") != FORMAT:
+        raise _refusal(what, "it was not written by pcastream")
+    if meta.get("version") != VERSION:
+        raise ModelFileError(
+            f"{what} has format version {quoted(meta.get('version'))}, and this release reads {VERSION}. "
+            "Upgrade pcastream."
+        )
+    return meta, arrays
+
+
+def _require(condition: object, cause: str) -> None:
+    if not condition:
+        raise archive.DamagedArchiveError(cause)
+
+
+def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
+    p, k, positions = meta["p"], meta["k"], arrays["positions"]
+    q, iterative = len(positions), meta["residual"] is not None
+    _require(
+        all(type(meta[name]) is int and 0 <= meta[name] < 2**63 for name in ("n", "p", "k", "width")), "bad counts"
+    )
+    _require(all(type(meta[name]) is bool for name in ("center", "scale")), "bad options")
+    SumOptions.parse({name: meta[name] for name in ("missing", "half_life", "precision")})
+    totals = [meta["weight"], meta["weight2"], meta["total_variance"], meta["residual"] or 0]
+    _require(all(0 <= total < math.inf for total in totals) and meta["weight2"] > 0, "a total is not finite")
+
+    found = len(arrays["eigenvalues"]) if iterative else p
+    _require(1 <= k <= found <= p <= q, "its numbers of components and variables disagree")
+    shapes = {"shift": (q,), "first": (q,), "second": (q,) if iterative else (q, q)}
+    shapes |= {"eigenvalues": (found,), "components": (k, p)}
+    if "cross" in arrays or "pairs" in arrays:
+        shapes |= {"cross": (q, q), "pairs": (q, q)}
+    if "column_weights" in arrays:
+        shapes["column_weights"] = (p,)
+    for name, shape in shapes.items():
+        _require(arrays[name].shape == shape and arrays[name].dtype == np.float64, f"`{name}` is not float64 {shape}")
+        _require(np.isfinite(arrays[name]).all(), f"`{name}` holds a value that is not finite")
+    values = arrays["eigenvalues"]
+    _require(values[-1] >= 0 and (np.diff(values) <= 0).all(), "its eigenvalues do not descend to 0 or more")
+    lengths = np.einsum("ij,ij->i", arrays["components"], arrays["components"])
+    _require(np.allclose(lengths, 1), "its components are not of unit length")
+
+    inside = positions.shape == (q,) and positions.dtype == np.int64 and positions.min() >= 0
+    _require(inside and positions.max() < meta["width"], "its columns lie outside its source")
+    _require(meta["weight_position"] is None or 0 <= int(meta["weight_position"]) < meta["width"], "bad weights")
+    names = meta["names"]
+    _require(names is None or (len(names) == q and all(type(name) is str for name in names)), "bad column names")
+    _require(all(type(marker) is str for marker in meta["na"]), "bad markers of missing")
+    if grid := meta["grid"]:
+        sizes = dict(zip(grid["dims"], grid["shape"], strict=True))
+        _require(math.prod(sizes.values()) == meta["width"] <= 2**31, "its grid is not the size of its source")
+        for i, coordinate in enumerate(grid["coords"]):
+            shape = tuple(sizes[dim] for dim in coordinate["dims"])
+            _require(arrays[f"coordinate_{i}"].shape == shape, "a coordinate does not fit its grid")

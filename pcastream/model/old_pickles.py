@@ -1,0 +1,31 @@
+"""Pickles of the first release, which hold private classes under module names that no longer exist."""
+
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from pcastream.model.state import ModelSettings, ModelState
+from pcastream.rows.grid import Coordinate, Grid
+from pcastream.rows.variables import Variables
+from pcastream.stats.sums import Sums
+
+_MOVED = {
+    "pcastream.solution": ("Solution", "Recipe"),
+    "pcastream.variables": ("Variables", "Grid", "Coordinate"),
+    "pcastream.stats.projection": ("Projector",),
+}
+
+
+def register_modules() -> None:
+    """Let pickle find the former classes, each as a plain holder of attributes."""
+    for name, classes in _MOVED.items():
+        vars(sys.modules.setdefault(name, ModuleType(name))).update(dict.fromkeys(classes, SimpleNamespace))
+
+
+def migrated(old: Any) -> ModelState:
+    """Today's state from an unpickled `Solution`. What it had cached is left behind."""
+    grid = old.variables.grid
+    grid = grid and Grid(grid.dims, grid.shape, {name: Coordinate(**vars(c)) for name, c in grid.coords.items()})
+    variables = Variables(**vars(old.variables) | {"grid": grid})
+    sums = Sums(**vars(old.sums))
+    return ModelState(variables, sums, ModelSettings(**vars(old.recipe)), old.spectrum, old.sample)

@@ -1,0 +1,76 @@
+"""Models of different rows, joined into the model of them all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pcastream.errors import DataError, InputError, listed
+from pcastream.model.state import ModelState
+from pcastream.operations.decompose import Decomposer, recipe_difference, solve
+from pcastream.options import DecomposeOptions
+from pcastream.rows.variables import Variables
+from pcastream.stats import Array
+from pcastream.stats.sums import Sums, merge
+
+
+def _order_of(first: Variables, other: Variables) -> "Array | None":
+    """Where `other` has each of the columns of `first`; None if in the same places."""
+    if first.names and other.names and first.names != other.names:
+        for kind, part in (("variable", slice(first.p)), ("target", slice(first.p, None))):
+            theirs = other.names[: other.p] if kind == "variable" else other.names[other.p :]
+            if odd := sorted(set(first.names[part]) ^ set(theirs)):
+                raise DataError(f"only one has the {kind} {listed(odd)}")
+        if len(set(first.names)) < len(first.names) or len(other.names) != len(first.names):
+            raise DataError("their columns repeat a name, and are in different orders")
+        places = {name: i for i, name in enumerate(other.names)}
+        return np.array([places[name] for name in first.names])
+    if (first.p, len(first.positions)) != (other.p, len(other.positions)):
+        raise DataError(
+            f"one has {first.p:,} variables and {len(first.targets)} targets, "
+            f"another {other.p:,} and {len(other.targets)}"
+        )
+    if (first.names is None) != (other.names is None):
+        raise DataError("one has column names, and another has none")
+    cells = first.grid.cells_in(other.grid)[first.positions] if first.grid and other.grid else first.positions
+    if first.names or np.array_equal(cells, other.positions):
+        return None
+    if not np.array_equal(np.sort(cells), np.sort(other.positions)) or first.targets:
+        raise DataError("they use different columns or cells of their sources")
+    ascending = np.argsort(other.positions)
+    return ascending[np.searchsorted(other.positions[ascending], cells)]
+
+
+def comparable_sums(first: ModelState, other: ModelState) -> Sums:
+    """The sums of `other` with the columns of `first`. Refuses models that describe different things."""
+    try:
+        order, recipe = _order_of(first.variables, other.variables), other.recipe
+        if order is not None and recipe.column_weights is not None:
+            recipe = replace(recipe, column_weights=recipe.column_weights[order[: other.p]])
+        if difference := recipe_difference(first.recipe, recipe):
+            raise DataError(difference)
+    except DataError as error:
+        cause = str(error).rstrip(".")
+        raise DataError(f"The models {first.id} and {other.id} cannot be merged: {cause}. Fit them alike.") from None
+    return other.sums if order is None else other.sums.take(order)
+
+
+def merged(states: Sequence[ModelState], decompose: Decomposer) -> tuple[ModelState, list[str]]:
+    if not states:
+        raise InputError("There are no models to merge. Give some.")
+    for state in states:
+        state.need_full_sums("A merge")
+        state.need_rows("A merge")
+    first = states[0]
+    sums = merge(*(comparable_sums(first, state) for state in states))
+    fast = any(state.recipe.precision == "fast" for state in states)
+    recipe = replace(first.recipe, precision="fast" if fast else "exact")
+    markers = tuple(sorted({marker for state in states for marker in state.variables.na}))
+    found = solve(
+        replace(first.variables, na=markers), sums, recipe, DecomposeOptions(k=max(s.k for s in states)), decompose
+    )
+    repeated = len({state.id for state in states}) < len(states)
+    notes = ["A model is given more than once, so its rows count more than once."] * repeated
+    if len({(s.variables.weight_name or s.variables.weight_position) for s in states}) > 1:
+        notes.append("The models take their weights from different columns, or none. Updates will follow the first.")
+    return found, notes

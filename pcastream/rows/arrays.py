@@ -1,0 +1,50 @@
+"""Small helpers on users' arrays."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError
+from pcastream.stats import Array
+
+
+def is_a(value: Any, module: str, *names: str) -> bool:
+    """isinstance, for a library that may not be imported, or that another thread is still importing."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
+
+
+def check_dtype(dtype: "np.dtype[Any]", what: str) -> None:
+    if dtype.kind not in "biuf":
+        raise DataError(f"{what} holds values of type {dtype}. PCA needs real numbers or booleans.")
+
+
+def unmasked(values: Any) -> Array:
+    """A plain array, with NaN where a masked one is masked."""
+    return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
+
+
+def take_columns(values: Any, columns: Array) -> Any:
+    """values[:, columns], with no copy where the columns are consecutive."""
+    count = len(columns)
+    if count and columns[-1] - columns[0] == count - 1 and (count < 3 or (np.diff(columns) == 1).all()):
+        return values if count == values.shape[1] else values[:, columns[0] : columns[-1] + 1]
+    return values.take(columns, axis=1) if isinstance(values, np.ndarray) else values[:, columns]
+
+
+def concatenated(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def plain(values: Array) -> Array:
+    """Values as objects that JSON can hold, with None for a missing one."""
+
+    def one(value: Any) -> Any:
+        if isinstance(value, float):
+            return value if np.isfinite(value) else None
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return value if value is None or isinstance(value, str | int) else str(value)
+
+    items = np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values
+    return np.fromiter((one(item.item() if isinstance(item, np.generic) else item) for item in items.tolist()), object)

@@ -1,0 +1,116 @@
+"""What columns a source has, which of them a model uses, and how new rows are matched to those."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.rows.grid import Grid
+from pcastream.rows.schema import Schema
+from pcastream.stats import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """The columns that a model uses: its p variables, then its targets."""
+
+    p: int
+    positions: Array  # in the source
+    names: tuple[str, ...] | None
+    width: int  # of the source
+    grid: Grid | None = None
+    weight_position: int | None = None
+    weight_name: str | None = None
+    na: tuple[str, ...] = ()  # the fit's own markers of missing, which hold for later rows too
+
+    @classmethod
+    def plain(cls, p: int, names: tuple[str, ...] | None = None) -> "Variables":
+        return cls(p, np.arange(p), names, p)
+
+    def label(self, column: int) -> str:
+        position = int(self.positions[column])
+        return self.names[column] if self.names else self.grid.label(position) if self.grid else str(position)
+
+    @property
+    def columns(self) -> list[str] | None:
+        return None if self.names is None else list(self.names[: self.p])
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.label(column) for column in range(self.p, len(self.positions))]
+
+    def check_count(self, k: int) -> None:
+        if k > self.p:
+            raise OptionError(f"`k` is {k}, and there are only {self.p} variables. Give 1 to {self.p}.")
+
+    def check_observed(self, unobserved: Array) -> None:
+        """`unobserved` is true for each column in which no value carries weight."""
+        if empty := np.flatnonzero(unobserved).tolist():
+            raise DataError(f"Column {listed(map(self.label, empty))} has no value to take a mean of. Exclude it.")
+
+    def locate(self, schema: Schema, *, targets: bool = False) -> Array:
+        """The positions in `schema` of the variables, and of the targets if they are asked for."""
+        count = len(self.positions) if targets else self.p
+        if self.names is not None and schema.names is not None:
+            return self._by_name(schema, self.names[:count])
+        if self.grid and schema.grid:
+            return self.grid.cells_in(schema.grid)[self.positions[:count]]
+        if schema.names and schema.width in (self.width, count):
+            # pandas numbers the columns of an array, and keeps the numbers when they are moved.
+            numbers = [str(position) for position in self.positions[:count]]
+            if set(schema.names) in ({*map(str, range(self.width))}, {*numbers}):
+                return np.array([schema.index[number] for number in numbers])
+        if schema.width == self.width and (count != self.width or count > self.p):
+            return self.positions[:count]
+        if schema.width == count:
+            return np.arange(count)
+        if schema.names is not None and schema.width - len(schema.left_out) == count:
+            return np.array([position for position in range(schema.width) if position not in schema.left_out])
+        also = f", or {self.width:,} as in the source that they were chosen from" if self.width != count else ""
+        raise DataError(f"Each row has {schema.width:,} values, and the model needs {count:,}{also}.")
+
+    def matching_notes(self, schema: Schema) -> list[str]:
+        """What the user should know of how rows were read and matched."""
+        unheeded = schema.names and not (self.names or self.grid or all(map(str.isdigit, schema.names)))
+        by_position = "The model's columns have no names, so the rows were matched to them by position."
+        return [*schema.notes, *[by_position] * bool(unheeded)]
+
+    def _by_name(self, schema: Schema, names: tuple[str, ...]) -> Array:
+        assert schema.names is not None
+        positions = self.positions[: len(names)]
+        if schema.width == self.width and all(schema.names[i] == n for i, n in zip(positions, names, strict=True)):
+            return positions  # the source's own layout, where a repeated name is no obstacle
+        found = [schema.find(name) for name in names]
+        if absent := [name for name, position in zip(names, found, strict=True) if position is None]:
+            raise DataError(f"The rows lack the model's column {listed(absent)}. They have: {listed(schema.names)}.")
+        if len(set(found)) < len(found):
+            raise DataError("The model has columns that share a name, so give rows laid out like its source.")
+        return np.array(found)
+
+    def locate_weights(self, schema: Schema) -> int | None:
+        """Where new rows have the column that weighted the fit."""
+        if self.weight_position is None and self.weight_name is None:
+            return None
+        if self.weight_name is not None and schema.names is not None:
+            position = schema.find(self.weight_name)
+        else:
+            position = self.weight_position if schema.width == self.width else None
+        if position is None:
+            column = quoted(self.weight_name or self.weight_position)
+            raise DataError(
+                f"The model is weighted by column {column}, which the rows lack. Add it, or give `weights`."
+            )
+        return position
+
+
+def refuse_value(value: float, place: str, column: str, notes: str = "") -> NoReturn:
+    where = f"{place}, column {quoted_label(column)}" + " (rows count from 0)" * place.startswith("row")
+    if np.isnan(value):
+        cure = "Mend it, or fit with `missing` as drop or mean."
+        raise DataError(f"There is a missing value (NaN) at {where}. {notes}{cure}")
+    raise DataError(f"There is an infinite value ({value}) at {where}. Mend or remove it.")
+
+
+def quoted_label(label: str) -> str:
+    return label if label.isdigit() else quoted(label)

@@ -1,0 +1,1 @@
+"""Options that name columns, or that give a value for each row or column."""

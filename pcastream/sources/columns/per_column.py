@@ -1,0 +1,120 @@
+"""Values given for each column, such as a mask or weights, put in the source's order by whatever labels they carry."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.options import ReadOptions
+from pcastream.rows.arrays import plain
+from pcastream.rows.grid import Grid, same_values
+from pcastream.rows.variables import Variables
+from pcastream.sources.columns.reading import open_side_column
+from pcastream.sources.opening import open_source
+from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.stats import Array
+
+_LATITUDES = ("lat", "latitude", "nav_lat", "lats")
+
+
+def in_order(what: str, given: Any, names: Sequence[str] | None, grid: Grid | None) -> Array:
+    """A list, or a NumPy, pandas or xarray array, flattened. Without labels it is taken as it lies."""
+    if hasattr(given, "dims") and grid and names is None:
+        coords = {dim: given[dim].to_numpy() for dim in given.dims if dim in given.coords}
+        return _on_grid(what, given.to_numpy(), given.dims, coords, grid)
+    if grid and np.ndim(given) == len(grid.shape) > 1:
+        try:
+            return np.broadcast_to(given, grid.shape).ravel()
+        except ValueError:
+            raise OptionError(
+                f"`{what}` has shape {np.shape(given)}, and the field's cells have {grid.shape}."
+            ) from None
+    labels = given.to_series().index if hasattr(given, "dims") else given.index if hasattr(given, "iloc") else None
+    return by_name(what, np.asarray(given).ravel(), labels, names)
+
+
+def by_name(what: str, values: Array, labels: Any, names: Sequence[str] | None) -> Array:
+    if labels is None or names is None or list(labels) == list(range(len(values))):
+        return values
+    labels = list(map(str, labels))
+    places = {label: i for i, label in enumerate(labels)}
+    if labels == list(names) or places.keys().isdisjoint(names):
+        return values
+    if absent := [name for name in names if name not in places]:
+        raise OptionError(f"`{what}` is labelled by column, and lacks {listed(absent)}. Give a value for each.")
+    if len(places) < len(labels):
+        raise OptionError(f"`{what}` repeats a label. Give a plain list, in the order of the columns.")
+    return values[[places[name] for name in names]]
+
+
+def stored(
+    what: str, path: str, names: Sequence[str] | None, grid: Grid | None, paths: PathPolicy
+) -> tuple[Array, str]:
+    """The values of a 1-D source, or of an array in a field's shape, and their fingerprint."""
+    if grid and len(grid.shape) > 1:
+        shard = open_source(path, ReadOptions(dim=0), paths).shards[0]
+        if isinstance(shard, DenseShard) and (
+            len(shard.tensor.shape) > 1 or {*(shard.labels.dims or [0])} <= {*grid.dims}
+        ):
+            labels, fingerprint = shard.labels, shard.fingerprint()
+            values = (labels.decode or np.asarray)(shard.tensor.whole())
+            if not labels.dims:
+                return in_order(what, values, None, grid), fingerprint
+            found = labels.coords(0) | labels.coords(len(labels.dims) - 1)
+            coords = {dim: found[dim].values for dim in labels.dims if dim in found}
+            return _on_grid(what, values, labels.dims, coords, grid), fingerprint
+    series = open_side_column(path, what, paths)
+    fingerprint, index = series.fingerprint(None), series.index()
+    return by_name(what, series.whole(), None if index is None else plain(index), names), fingerprint
+
+
+def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, Array], grid: Grid) -> Array:
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    if any(sizes.get(dim) != size for dim, size in zip(dims, values.shape, strict=True)):
+        raise OptionError(f"`{what}` has axes {dict(zip(dims, values.shape, strict=True))}, and the field has {sizes}.")
+    for dim, theirs in coords.items():
+        if (mine := grid.coords.get(dim)) and not same_values(mine.values, theirs):
+            raise OptionError(f"The coordinate {quoted(dim)} of `{what}` differs from the field's. Sort or regrid it.")
+    order = np.argsort([grid.dims.index(dim) for dim in dims])
+    shape = [size if dim in dims else 1 for dim, size in sizes.items()]
+    return np.broadcast_to(values.transpose(order).reshape(shape), grid.shape).ravel()
+
+
+def column_weights(spec: Any, variables: Variables, paths: PathPolicy) -> "Array | None":
+    """A multiplier for each variable, from one for each variable or for each column of the source."""
+    if spec is None:
+        return None
+    what, used, grid = "column_weights", variables.positions[: variables.p], variables.grid
+    if not isinstance(spec, str):
+        given = in_order(what, spec, variables.columns, grid)
+    elif spec == "coslat":
+        return _coslat(grid)[used]
+    elif re.fullmatch(r"[-+.,\de ]+", spec) and spec.strip("e."):
+        given = np.array(spec.split(","))
+    else:
+        given = stored(what, spec, variables.columns, grid, paths)[0]
+    try:
+        values = np.array(given, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise OptionError("`column_weights` must be numbers, a source of numbers, or coslat.") from None
+    if len(values) not in (variables.p, variables.width):
+        raise OptionError(f"`column_weights` has {len(values):,} values. Give {variables.p:,}: one for each variable.")
+    values = values if len(values) == variables.p else values[used]
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise OptionError("`column_weights` must be finite, none of them negative, and not all zero.")
+    return values
+
+
+def _coslat(grid: Grid | None) -> Array:
+    for name, coordinate in grid.coords.items() if grid else ():
+        units = coordinate.attrs.get("units", "").lower()
+        described = coordinate.attrs.get("standard_name") == "latitude" or re.fullmatch(r"degrees?_?n(orth)?", units)
+        if grid and (described or name.lower() in _LATITUDES) and coordinate.values.dtype.kind in "iuf":
+            degrees = coordinate.values.astype(np.float64) * (180 / np.pi if units.startswith("rad") else 1)
+            if not (np.abs(degrees) <= 90.001).all():
+                raise DataError(f"The coordinate {quoted(name)} is not a latitude in degrees. Give weights as a list.")
+            return _on_grid("coslat", np.sqrt(np.cos(np.deg2rad(degrees)).clip(0)), coordinate.dims, {}, grid)
+    raise OptionError("`column_weights` coslat needs a field with a coordinate of latitude, and this has none.")

@@ -1,0 +1,164 @@
+"""Options that name columns, resolved against a source."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, OptionError, SourceNotFoundError, listed, quoted
+from pcastream.options import ColumnOptions, SumOptions
+from pcastream.rows.schema import Schema
+from pcastream.rows.variables import Variables
+from pcastream.sources.columns.per_column import in_order, stored
+from pcastream.sources.columns.reading import open_side_column
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.source import Source
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.stats import Array
+
+
+def _position(item: str | int, schema: Schema) -> int | None:
+    if isinstance(item, str):
+        if (found := schema.find(item)) is None and item != item.strip():
+            return _position(item.strip(), schema)
+        if found is not None or not re.fullmatch(r"[0-9]{1,18}", item):
+            return found
+    # A number past the last column can only be a name, such as a year.
+    return int(item) if 0 <= int(item) < schema.width else schema.find(str(item))
+
+
+def _span(item: str | int, schema: Schema) -> tuple[range, bool] | None:
+    """The positions that one item stands for, and whether it named them outright."""
+    if (found := _position(item, schema)) is not None:
+        return range(found, found + 1), True
+    if not isinstance(item, str):
+        return None
+    if (first := schema.find(f"{item}[0]")) is not None:
+        length = next(i for i in range(1, schema.width + 1) if f"{item}[{i}]" not in schema.index)
+        return range(first, first + length), True
+    for colon in re.finditer(":", item):
+        ends = item[: colon.start()] or 0, item[colon.end() :] or schema.width - 1
+        low, high = (_position(end, schema) for end in ends)
+        if low is not None and high is not None and low <= high:
+            return range(low, high + 1), False
+    return None
+
+
+def _unknown(what: str, item: Any, schema: Schema) -> OptionError:
+    known = (
+        f"The columns are: {listed(schema.names, 30)}"
+        if schema.names
+        else f"Positions run from 0 to {schema.width - 1}"
+    )
+    return OptionError(f"`{what}` has {quoted(item)}, which is not a column, a range or a source's path. {known}.")
+
+
+@dataclass
+class ColumnResolver:
+    """Resolves options for one dataset, and remembers the other sources that it has read for them."""
+
+    dataset: Source
+    paths: PathPolicy
+    masks: dict[str, str] = field(default_factory=dict)  # each one's path and fingerprint
+    notes: list[str] = field(default_factory=list)
+
+    def positions(self, what: str, spec: Any, *, numeric_only: bool = False) -> Array:
+        """The columns that a list, text or mask stands for. `numeric_only` has a range pass over the others."""
+        schema = self.dataset.schema
+        if isinstance(spec, str):
+            items: Any = [spec] if _span(spec, schema) else spec.split(",")
+            if not all(_span(item, schema) for item in items):
+                unknown = next(item for item in items if not _span(item, schema))
+                return self._masked(what, self._mask_at(what, spec, unknown), numeric_only)
+        else:
+            if np.asarray(spec).dtype == bool:
+                return self._masked(what, in_order(what, spec, schema.names, schema.grid), numeric_only)
+            items = spec if isinstance(spec, tuple) else np.asarray(spec).ravel().tolist()
+            if len(items) and all(isinstance(item, bool) for item in items):
+                return self._masked(what, np.array(items), numeric_only)
+        found: list[int] = []
+        for item in items:
+            if type(item) not in (str, int) or not (span := _span(item, schema)):
+                raise _unknown(what, item, schema)
+            found += span[0] if span[1] or not numeric_only else self._numeric(np.array(span[0])).tolist()
+        return np.array(list(dict.fromkeys(found)), np.int64)
+
+    def _mask_at(self, what: str, path: str, unknown: str) -> Array:
+        schema = self.dataset.schema
+        try:
+            values, self.masks[path] = stored(what, path, schema.names, schema.grid, self.paths)
+        except SourceNotFoundError:
+            raise _unknown(what, unknown, schema) from None
+        if values.dtype.kind == "O":
+            values = np.array([{"true": 1, "false": 0}.get(str(value).strip().lower(), 2) for value in values])
+        if not np.isin(values, (0, 1)).all():
+            raise OptionError(f"`{what}` is the source {quoted(path)}, which must hold true or false for each column.")
+        return values.astype(bool)
+
+    def _masked(self, what: str, mask: Array, numeric_only: bool) -> Array:
+        if len(mask) != (width := self.dataset.schema.width):
+            raise OptionError(f"`{what}` is a mask of {len(mask):,} values, and the source has {width:,} columns.")
+        return self._numeric(np.flatnonzero(mask)) if numeric_only else np.flatnonzero(mask)
+
+    def _numeric(self, positions: Array) -> Array:
+        schema, reasons = self.dataset.schema, defaultdict(list)
+        passed_over = np.isin(positions, list(schema.left_out))
+        for position in positions[passed_over].tolist():
+            reasons[schema.left_out[position]].append(schema.label(position) or f"column {position}")
+        self.notes += [f"Left out as {reason}: {listed(names, 20)}." for reason, names in reasons.items()]
+        return positions[~passed_over]
+
+    def column(self, what: str, spec: Any) -> int | SideColumn | None:
+        """A column's position, or a series that runs beside the source."""
+        if spec is None:
+            return None
+        if isinstance(spec, str | int) and (position := _position(spec, self.dataset.schema)) is not None:
+            return position
+        if isinstance(spec, int):
+            raise _unknown(what, spec, self.dataset.schema)
+        try:
+            series = self.series(what, spec)
+        except SourceNotFoundError:
+            raise _unknown(what, spec, self.dataset.schema) from None
+        if None not in (series.rows, rows := self.dataset.rows) and series.rows != rows:
+            raise series.mismatch(f"{rows:,}")
+        return series
+
+    def series(self, what: str, spec: Any) -> SideColumn:
+        return (isinstance(spec, str) and self.dataset.side_column(spec)) or open_side_column(spec, what, self.paths)
+
+    def chosen(self, options: ColumnOptions, taken: Array) -> Array:
+        """The columns that `columns` and `exclude` leave, apart from those `taken` for something else."""
+        schema = self.dataset.schema
+        self.notes += schema.notes
+        if options.exclude is not None:
+            taken = np.concatenate([taken, self.positions("exclude", options.exclude)])
+        if options.columns is None:
+            found = self._numeric(np.setdiff1d(np.arange(schema.width), taken, assume_unique=not len(taken)))
+        else:
+            found = self.positions("columns", options.columns, numeric_only=True)
+            found = found[~np.isin(found, taken)]
+        if not len(found):
+            raise DataError(
+                " ".join([f"No numeric column of {quoted(self.dataset.name)} is left to use.", *self.notes])
+            )
+        return found
+
+    def variables(self, options: SumOptions, weights: int | SideColumn | None) -> Variables:
+        schema = self.dataset.schema
+        targets = np.array([], np.int64) if options.targets is None else self.positions("targets", options.targets)
+        weight = weights if isinstance(weights, int) else None
+        found = self.chosen(options, targets if weight is None else np.append(targets, weight))
+        if schema.names is None and len(found) == schema.width and (np.diff(found) < 0).any():
+            raise OptionError(
+                "`columns` reorders every column of a source without names, so new rows could be in either order. "
+                "Leave `columns` out."
+            )
+        positions = np.concatenate([found, targets])
+        names = schema.names and tuple(schema.names[i] for i in positions)
+        weight_name = None if weight is None or schema.names is None else schema.names[weight]
+        if weight is None and isinstance(options.weights, str) and self.dataset.side_column(options.weights):
+            weight_name = options.weights
+        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.dataset.na)

@@ -1,0 +1,116 @@
+"""AnnData in Zarr: X or a layer, its gene names, and the annotations of its cells."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pcastream.disk.hashing import digest
+from pcastream.errors import SourceError, quoted
+from pcastream.rows.arrays import plain
+from pcastream.sources.conventions.cf import parent_group
+from pcastream.sources.formats.zarr.array import Node, ZarrArray
+from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.side_column import SideColumn, stored_column
+from pcastream.sources.shards.sparse import SparseShard
+from pcastream.sources.shards.tensor import Tensor
+from pcastream.stats import Array
+
+_NOTHING = np.array([None])
+
+
+def is_anndata(node: Node) -> bool:
+    return not node.is_array and all((part := node.child(key)) and "_index" in part.attrs for key in ("obs", "var"))
+
+
+def is_sparse_matrix(node: Node) -> bool:
+    return node.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
+
+
+def _array(group: Node, key: str) -> ZarrArray:
+    if not ((node := group.child(key)) and node.is_array):
+        raise SourceError(f"{quoted(group.location.name)} lacks its array {quoted(key)}. Write it again.")
+    return ZarrArray(node)
+
+
+def _from_codes(categories: Array, codes: Array) -> Array:
+    if len(codes) and not -1 <= codes.min() <= codes.max() < len(categories):
+        raise SourceError("A categorical column has a code without a category. Write it again.")
+    return np.append(plain(categories), _NOTHING)[codes]
+
+
+def _from_mask(values: Array, mask: Array) -> Array:
+    return np.where(mask, _NOTHING, values) if mask.any() else values
+
+
+def _column_arrays(node: Node) -> list[Tensor]:
+    if node.is_array:
+        return [ZarrArray(node)]
+    return [_array(node, key) for key in (["codes"] if node.child("codes") else ["values", "mask"])]
+
+
+def column(node: Node) -> SideColumn:
+    """A 1-D array, or a column of a data frame in any of AnnData's encodings."""
+    arrays, categories = _column_arrays(node), None if node.is_array else node.child("categories")
+    if node.is_array and isinstance(path := node.attrs.get("categories"), str):  # before AnnData 0.8
+        categories = parent_group(node)
+        for key in path.split("/"):
+            categories = categories and categories.child(key)
+    if categories:
+        names = column(categories).whole()
+        series = stored_column(arrays, partial(_from_codes, names), digest(plain(names).tolist()))
+    else:
+        series = stored_column(arrays, np.asarray if node.is_array else _from_mask)
+    return replace(series, name=node.location.name, index=partial(_index_beside, node))
+
+
+def _index_beside(node: Node) -> "Array | None":
+    frame = parent_group(node)
+    index = frame.child(frame.attrs["_index"]) if frame and "_index" in frame.attrs else None
+    return column(index).whole() if index else None
+
+
+def is_column(node: Node) -> bool:
+    return str(node.attrs.get("encoding-type")).startswith(("categorical", "nullable-"))
+
+
+def _index(owner: Node | None, frame: str) -> Node | None:
+    found = owner and owner.child(frame)
+    return found and found.child(found.attrs.get("_index", "_index"))
+
+
+def anndata_labels(node: Node) -> ArrayMetadata | None:
+    """The labels of X, raw/X, a layer or an entry of obsm; None for an array outside AnnData."""
+    if not (parent := parent_group(node)):
+        return None
+    root = parent if is_anndata(parent) else parent_group(parent)
+    if not (root and is_anndata(root)):
+        return None
+    slot = str(parent.location.identity or getattr(parent.location, "path", "")).rpartition("/")[2]
+    if root is not parent and slot not in ("raw", "layers", "obsm"):
+        return None
+    genes = _index(root if root is parent else {"raw": parent, "layers": root}.get(slot), "var")
+
+    def side_column(name: str, axis: int) -> SideColumn | None:
+        cells = root.child("var" if axis else "obs")
+        found = _index(root, "obs") if name in ("obs_names", "index") and not axis else None
+        found = (cells and cells.child(name)) or found
+        return column(found) if found else None
+
+    return ArrayMetadata(
+        names=lambda axis: tuple(map(str, plain(column(genes).whole()))) if genes and axis == 0 else None,
+        side_column=side_column,
+        related=lambda _: _column_arrays(genes) if genes else [],
+    )
+
+
+def sparse_shard(node: Node) -> SparseShard:
+    name = node.location.name
+    if node.attrs["encoding-type"] == "csc_matrix":
+        raise SourceError(
+            f"{quoted(name)} is stored by column (CSC), so its rows cannot be streamed. "
+            "Save it by row: adata.X = adata.X.tocsr(), then adata.write_zarr(...)."
+        )
+    parts: list[Tensor] = [_array(node, key) for key in ("data", "indices", "indptr")]
+    shape = node.attrs.get("shape")
+    return SparseShard(name, shape if isinstance(shape, list) else [], parts, anndata_labels(node))

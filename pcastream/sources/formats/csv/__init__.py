@@ -1,0 +1,1 @@
+"""Text tables: `dialect` judges the layout, `segments` cuts the text for the threads, and `shard` reads it."""

@@ -1,0 +1,1 @@
+"""The kinds of shard that formats are built from: dense arrays, sparse matrices and tables."""

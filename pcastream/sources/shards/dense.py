@@ -1,0 +1,227 @@
+"""A dense array of any rank as rows: one axis holds the observations, and the others are flattened."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, pairwise, product
+from typing import Any
+
+import numpy as np
+
+from pcastream.disk.hashing import digest
+from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.rows.arrays import check_dtype, take_columns, unmasked
+from pcastream.rows.grid import Coordinate, Grid, unnamed_grid
+from pcastream.rows.schema import Schema
+from pcastream.sources.shards.base import Batch, Block, Layout, Selection, Shard, spans
+from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor
+from pcastream.stats import Array
+
+_MOST_COLUMNS = 2**31
+
+# The axis of observations, or the names of all the others.
+Dim = str | int | tuple[str, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayMetadata:
+    """What is known of an array beside its values. The parts that cost a read are functions of the row axis."""
+
+    dims: tuple[str, ...] | None = None
+    time_dims: tuple[str, ...] = ()
+    is_field: bool = False
+    names: Callable[[int], tuple[str, ...] | None] = lambda _: None
+    coords: Callable[[int], dict[str, Coordinate]] = lambda _: {}
+    row_coordinate: Callable[[int], Any] = lambda _: None
+    side_column: Callable[[str, int], SideColumn | None] = lambda *_: None
+    related: Callable[[int], list[Tensor]] = lambda _: []  # the stored arrays that names and coords come from
+    decode: Callable[[Array], Array] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _BoxReader:
+    """The part of a shard that a worker needs."""
+
+    tensor: Tensor | None
+    axis: int
+    decode: Callable[[Array], Array] | None
+
+    def __call__(self, box: Box, selection: Selection, computed: Any = None) -> Iterator[Batch]:
+        notes: Counter[str] = Counter()
+        values = unmasked(computed) if self.tensor is None else self.tensor.read(box, notes)
+        if values.shape != tuple(part.stop - part.start for part in box):
+            raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
+        values = np.moveaxis(self.decode(values) if self.decode else values, self.axis, 0)
+        values = values.reshape(len(values), -1)
+        verbatim = tuple(values[:, position].copy() for position in selection.verbatim)
+        values = take_columns(values, selection.columns)
+        yield Batch(values, verbatim, notes)
+
+
+class DenseShard(Shard):
+    def __init__(self, tensor: Tensor, dim: Dim, labels: ArrayMetadata | None = None) -> None:
+        self.tensor, self.labels = tensor, labels or ArrayMetadata()
+        self.name, self.identity, self.portable = tensor.name, tensor.identity, tensor.portable
+        self.lazy = isinstance(tensor, DaskTensor)
+        if not tensor.shape:
+            raise DataError(f"{quoted(self.name)} is a single value. Give an array with a row for each observation.")
+        self.axis = self._find_axis(dim)
+        self._cell_shape = self._others(tensor.shape)
+        self._reader = _BoxReader(None if self.lazy else tensor, self.axis, self.labels.decode)
+
+    def _find_axis(self, dim: Dim) -> int:
+        dims, rank = self.labels.dims or (), len(self.tensor.shape)
+        if isinstance(dim, tuple) and len(rest := [axis for axis, name in enumerate(dims) if name not in dim]) == 1:
+            return rest[0]
+        if dim is None or isinstance(dim, tuple):
+            if self.labels.time_dims and dims[0] not in self.labels.time_dims:
+                raise OptionError(
+                    f"{quoted(self.name)} has the axes {listed(dims)}, and time is not the first. "
+                    f"Say which holds the observations, such as `dim` {quoted(self.labels.time_dims[0])}."
+                )
+            return 0
+        if dim in dims:
+            return dims.index(dim)
+        if str(dim) in map(str, range(rank)):
+            return int(dim)
+        raise OptionError(
+            f"`dim` is {quoted(dim)}, and {quoted(self.name)} has the axes {listed(dims or range(rank))}."
+        )
+
+    def _others(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return values[: self.axis] + values[self.axis + 1 :]
+
+    @cached_property
+    def schema(self) -> Schema:
+        check_dtype(self.tensor.dtype, quoted(self.name))
+        width, labels = math.prod(self._cell_shape), self.labels
+        if width > _MOST_COLUMNS:
+            raise DataError(f"{quoted(self.name)} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
+        grid = unnamed_grid(self._cell_shape) if len(self._cell_shape) > 1 else None
+        if labels.dims and labels.is_field and self._cell_shape:
+            grid = Grid(self._others(labels.dims), self._cell_shape, self._coords)
+        names = labels.names(self.axis)
+        if names is not None and len(names) != width:
+            raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
+        return Schema(width, names, grid=grid)
+
+    @property
+    def rows(self) -> int:
+        return self.tensor.shape[self.axis]
+
+    @cached_property
+    def _coords(self) -> dict[str, Coordinate]:
+        return self.labels.coords(self.axis)
+
+    @cached_property
+    def _related(self) -> list[Tensor]:
+        return self.labels.related(self.axis)
+
+    def fingerprint(self, rows: int | None = None) -> str:
+        return digest(self.tensor.fingerprint(self.axis, rows), self._metadata_fingerprint)
+
+    @cached_property
+    def _metadata_fingerprint(self) -> list[Any]:
+        fingerprints: list[Any] = [tensor.fingerprint() for tensor in self._related]
+        if (
+            self.labels.is_field and fingerprints
+        ):  # xarray rewrites the coordinates with each append, so their values count
+            coords = self._coords.items()
+            return [
+                (name, c.dims, c.attrs, memory_column(c.values.ravel(), name).fingerprint(None)) for name, c in coords
+            ]
+        return fingerprints
+
+    def check_unchanged(self) -> None:
+        if self.tensor.has_changed(self.axis) or any(tensor.has_changed() for tensor in self._related):
+            raise self.changed()
+
+    def probe(self) -> Callable[[], bool] | None:
+        return self.tensor.probe()
+
+    @property
+    def settled_rows(self) -> int:
+        return self.tensor.settled(self.axis)
+
+    def side_column(self, name: str) -> SideColumn | None:
+        return self.labels.side_column(name, self.axis)
+
+    def row_coordinate(self) -> Any:
+        return self.labels.row_coordinate(self.axis)
+
+    @property
+    def may_be_masked(self) -> bool:
+        return self.labels.decode is not None or not (self.tensor.in_memory or self.identity)
+
+    def cell_bytes(self, *, in_one_chunk: bool, all_columns: bool) -> int:
+        """What each value costs on its way from the store to a batch."""
+        tensor = self.tensor
+        copies = (not in_one_chunk and not tensor.in_memory) * (1 + 2 * self.lazy) + (not all_columns)
+        copies += len(tensor.shape) > 2 and (self.axis > 0 or tensor.in_memory or in_one_chunk)
+        return 28 if self.labels.decode else copies * tensor.dtype.itemsize
+
+    def layout(self, selection: Selection) -> Layout:
+        tensor, width = self.tensor, self.schema.width
+        band = min(tensor.chunks[self.axis], max(1, self.rows))
+        whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self._cell_shape, strict=True))
+        every = len(selection.columns) == width and bool((np.diff(selection.columns) == 1).all())
+        assembled, lone = (width * self.cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
+        advice = None
+        if math.prod(tensor.chunks) > 1 and tensor.chunk_bytes < 32 << 10 and math.prod(tensor.shape) > 1 << 22:
+            advice = f"has chunks of only {tensor.chunk_bytes:,} bytes, which take several times as long to read"
+        return Layout(band, assembled, tensor.overhead, lone, not whole_rows and not self.lazy, advice=advice)
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        # A block ends where an append would begin to rewrite, so that the sums up to there can be kept.
+        band, settled = self.tensor.chunks[self.axis], max(start, self.settled_rows)
+        row_spans = chain(spans(start, settled, rows, band), spans(settled, self.rows, rows, band))
+        for block, _ in (
+            self._blocks(row_spans, self._cell_shape, lambda _: (selection, None)) if start < self.rows else ()
+        ):
+            yield block
+
+    def tiles(self, columns: Array, rows: int, cells: tuple[int, ...]) -> Iterator[tuple[Block, Array]]:
+        """Blocks of `rows` by `cells`, each with the indices into `columns` of the columns that it holds."""
+        slot = np.full(self.schema.width, -1, np.int32)
+        slot[columns] = np.arange(len(columns))
+        known: dict[Any, tuple[Selection, Array]] = {}
+
+        def choose(box: Box) -> tuple[Selection, Array]:
+            if (corner := tuple(part.start for part in box)) not in known:
+                slots = slot.reshape(self._cell_shape)[box].ravel()
+                known[corner] = Selection(np.flatnonzero(slots >= 0)), slots[slots >= 0]
+            return known[corner]
+
+        blocks = self._blocks(spans(0, self.rows, rows), cells, choose) if self.rows else ()
+        return ((block, slots) for block, slots in blocks if len(slots))
+
+    def _blocks(
+        self,
+        row_spans: Iterable[tuple[int, int]],
+        cells: tuple[int, ...],
+        choose: Callable[[Box], tuple[Selection, Any]],
+    ) -> Iterator[tuple[Block, Any]]:
+        edges = [[*range(0, size, step), size] for size, step in zip(self._cell_shape, cells, strict=True)]
+        graph = name = None
+        if isinstance(self.tensor, DaskTensor):
+            row_spans = list(row_spans)
+            row_edges = [row_spans[0][0], *(high for _, high in row_spans)]
+            graph, name = self.tensor.graph([*edges[: self.axis], row_edges, *edges[self.axis :]])
+        parts = list(product(*(enumerate(pairwise(axis)) for axis in edges)))
+        for i, (low, high) in enumerate(row_spans):
+            for part in parts:
+                at, box = [j for j, _ in part], [slice(*span) for _, span in part]
+                selection, slots = choose(tuple(box))
+                at.insert(self.axis, i)
+                box.insert(self.axis, slice(low, high))
+                read = partial(self._reader, tuple(box), selection)
+                yield Block(low, high, read, key=name and (name, *at), graph=graph), slots
+
+    @property
+    def cell_chunks(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape of one observation, and of its part in one chunk."""
+        chunks = self._others(self.tensor.chunks)
+        return self._cell_shape, tuple(min(c, size) for c, size in zip(chunks, self._cell_shape, strict=True))

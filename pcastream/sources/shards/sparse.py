@@ -1,0 +1,118 @@
+"""Compressed sparse rows, in memory or stored, in blocks of about equal numbers of values."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pcastream.disk.hashing import digest
+from pcastream.errors import DataError, SourceError, quoted
+from pcastream.rows.arrays import check_dtype, take_columns
+from pcastream.rows.schema import Schema
+from pcastream.sources.shards.base import Batch, Block, Layout, Selection, Shard
+from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.side_column import SideColumn, stored_column
+from pcastream.sources.shards.tensor import SlicedTensor, Tensor
+from pcastream.stats import Array
+from pcastream.stats.kernel import SPARSE_BAND_CELLS
+
+_VALUES_IN_A_BLOCK = 1 << 20
+# Each value and its index: as read, as selected, as float64, and transposed for the product.
+_BYTES_FOR_A_VALUE = 56
+
+
+def _damaged(name: str) -> SourceError:
+    return SourceError(f"The sparse matrix {quoted(name)} has indices that do not fit its shape. Write it again.")
+
+
+def _read(
+    name: str, data: Tensor, indices: Tensor, width: int, pointers: Array, selection: Selection
+) -> Iterator[Batch]:
+    from scipy.sparse import csr_array
+
+    notes: Counter[str] = Counter()
+    box = (slice(int(pointers[0]), int(pointers[-1])),)
+    values, columns = data.read(box, notes), indices.read(box, notes)
+    # SciPy does not check, and would write outside its arrays.
+    if len(columns) and not 0 <= columns.min() <= columns.max() < width:
+        raise _damaged(name)
+    values = values.astype(np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("="), copy=False)
+    starts = (pointers - pointers[0]).astype(np.int32)
+    matrix = csr_array((values, columns.astype(np.int32, copy=False), starts), shape=(len(pointers) - 1, width))
+    verbatim = tuple(matrix[:, [position]].toarray().ravel() for position in selection.verbatim)
+    yield Batch(take_columns(matrix, selection.columns), verbatim, notes)
+
+
+class SparseShard(Shard):
+    def __init__(self, name: str, shape: Any, parts: list[Tensor], labels: ArrayMetadata | None = None) -> None:
+        """`parts` are data, indices and indptr."""
+        self.name, self._parts, self._labels = name, parts, labels or ArrayMetadata()
+        self._data, self._indices, self._indptr = parts
+        self.identity, self.portable = self._data.identity, self._data.portable
+        sound = len(shape) == 2 and all(isinstance(size, int) and size >= 0 for size in shape) and shape[1] < 2**31
+        if not (sound and self._indptr.shape == (shape[0] + 1,) and self._data.shape == self._indices.shape):
+            raise _damaged(name)
+        if len(self._data.shape) != 1 or self._indices.dtype.kind not in "iu" or self._indptr.dtype.kind not in "iu":
+            raise _damaged(name)
+        self._shape = tuple(shape)
+        # A block spans several stored chunks, since the two at its ends are decoded by its neighbours too.
+        self._values = max(_VALUES_IN_A_BLOCK, 2 * self._data.chunks[0], self._shape[1])
+
+    @classmethod
+    def held(cls, matrix: Any) -> "SparseShard":
+        if matrix.ndim != 2:
+            raise DataError(f"The sparse array has shape {matrix.shape}. Give a matrix.")
+        rows, name = matrix.tocsr(), "the sparse array"
+        parts: list[Tensor] = [SlicedTensor(part, name) for part in (rows.data, rows.indices, rows.indptr)]
+        return cls(name, [int(size) for size in rows.shape], parts)
+
+    @cached_property
+    def schema(self) -> Schema:
+        check_dtype(self._data.dtype, quoted(self.name))
+        names = self._labels.names(0)
+        if names is not None and len(names) != self._shape[1]:
+            raise _damaged(self.name)
+        return Schema(self._shape[1], names)
+
+    @property
+    def rows(self) -> int:
+        return self._shape[0]
+
+    @cached_property
+    def _stored(self) -> list[Tensor]:
+        return self._parts + self._labels.related(0)
+
+    def fingerprint(self, rows: int | None = None) -> str:
+        return digest(self._shape, rows, [tensor.fingerprint() for tensor in self._stored])
+
+    def check_unchanged(self) -> None:
+        if any(tensor.has_changed() for tensor in self._stored):
+            raise self.changed()
+
+    def probe(self) -> Callable[[], bool] | None:
+        return self._data.probe()
+
+    def side_column(self, name: str) -> SideColumn | None:
+        return self._labels.side_column(name, 0)
+
+    def layout(self, selection: Selection) -> Layout:
+        values = min(self._values, self._data.shape[0])
+        product = 24 * min(SPARSE_BAND_CELLS, min(len(selection.columns), values) ** 2)
+        return Layout(1, 0, values * _BYTES_FOR_A_VALUE + self._data.overhead + product, sparse=True)
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        read = partial(_read, self.name, self._data, self._indices, self._shape[1])
+        pointers = np.empty(0, np.int64)
+        for part in stored_column([self._indptr]).parts(start):
+            pointers = np.concatenate([pointers[-1:], part.astype(np.int64)])
+            if pointers[0] < 0 or pointers[-1] > self._data.shape[0] or (np.diff(pointers) < 0).any():
+                raise _damaged(self.name)
+            while len(pointers) > 1:
+                count = int(np.searchsorted(pointers, pointers[0] + self._values, "right")) - 1
+                count = max(1, min(count, rows))
+                yield Block(start, start + count, partial(read, pointers[: count + 1], selection))
+                start, pointers = start + count, pointers[count:]
+        if len(pointers) and pointers[-1] != self._data.shape[0] and self.identity:
+            raise _damaged(self.name)  # as when the last chunk of indptr is lost

@@ -1,0 +1,156 @@
+"""Arrow columns as a matrix, for Parquet, CSV and data frames. A column of vectors is as many columns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcastream.errors import DataError, listed, quoted
+from pcastream.rows.arrays import take_columns
+from pcastream.rows.schema import BESIDE_VECTOR, Schema
+from pcastream.sources.shards.base import Batch, Selection
+from pcastream.sources.shards.text_numbers import NumberStyle, StrayWordError, readings, tidy, to_numpy
+from pcastream.sources.storage.buffers import buffer
+from pcastream.stats import Array
+
+
+def is_numeric(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return any(
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    )
+
+
+def is_vector(kind: Any) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return is_list and is_numeric(kind.value_type)
+
+
+def vector_length(column: Any) -> int:
+    """The length of the first vector that is not null; 0 if there is none."""
+    lengths = pc.list_value_length(getattr(column, "storage", column)).drop_null()
+    return int(lengths[0].as_py()) if len(lengths) else 0
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    name: str
+    length: int | None = None  # of a vector
+    left_out: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TableReader:
+    fields: tuple[TableColumn, ...]
+    style: NumberStyle
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.cumsum([0, *(field.length or 1 for field in self.fields)])
+
+    def schema(self, notes: Iterable[str] = (), *, named: bool = True) -> Schema:
+        names: list[str] = []
+        left_out = {}
+        has_vectors = any(field.length for field in self.fields)
+        for field in self.fields:
+            if reason := field.left_out or (has_vectors and not field.length and BESIDE_VECTOR):
+                left_out[len(names)] = reason
+            names += [f"{field.name}[{i}]" for i in range(field.length)] if field.length else [field.name]
+        if len(vectors := [field.name for field in self.fields if field.length]) > 1:
+            notes = (*notes, f"The columns {listed(vectors)} each hold vectors. All count, unless `columns` picks.")
+        return Schema(len(names), tuple(names) if named else None, left_out, notes=tuple(notes))
+
+    def _owners(self, positions: Any) -> Array:
+        return np.searchsorted(self._starts, positions, "right") - 1
+
+    def needed(self, selection: Selection) -> list[int]:
+        """The fields that a request reads."""
+        return np.unique(self._owners([*selection.columns.tolist(), *selection.verbatim])).tolist()
+
+    def batch(self, cells: Any, rows: int, selection: Selection, place: Callable[[int], str]) -> Batch:
+        """`cells` is an Arrow batch of the `needed` fields, and `place` says where a row is."""
+        needed, owners = self.needed(selection), self._owners(selection.columns)
+        edges = np.flatnonzero(np.diff(owners, prepend=-1))  # where the columns of each field begin
+        numbers = cells.select(np.searchsorted(needed, owners[edges]).tolist())
+        if 1 < len(edges) == len(owners) and _stacks_exactly(set(numbers.schema.types)):
+            # One call, since a call for each column makes the threads queue for the GIL.
+            matrix = numbers.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        else:
+            parts, inside = [], selection.columns - self._starts[owners]
+            for column, (low, high) in zip(numbers.columns, pairwise([*edges.tolist(), len(owners)]), strict=True):
+                parts.append(take_columns(self._numbers(self.fields[owners[low]], column, place), inside[low:high]))
+            matrix = _side_by_side(parts, rows)
+        verbatim = []
+        for position, owner in zip(selection.verbatim, self._owners(selection.verbatim).tolist(), strict=True):
+            field, found = self.fields[owner], cells.column(needed.index(owner))
+            cell = position - self._starts[owner]
+            verbatim.append(self._numbers(field, found, place)[:, cell] if field.length else _as_it_is(field, found))
+        return Batch(matrix, tuple(verbatim))
+
+    def _numbers(self, field: TableColumn, column: Any, place: Callable[[int], str]) -> Array:
+        column = getattr(column, "storage", column)
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if field.length:
+            return _vectors(field, column, place)
+        if is_numeric(column.type) or pa.types.is_null(column.type):
+            return to_numpy(column)[:, None]
+        if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+            raise DataError(f"Column {quoted(field.name)} holds {column.type}, not numbers. Leave it out.")
+        try:
+            return self.style.parse(column)[:, None]
+        except StrayWordError as stray:
+            cure = "Mend it, give it in `na` if it marks a missing value, or leave the column out with `exclude`."
+            if readings(tidy(stray.word)):
+                cure = "Say which mark is the decimal one with `decimal`, and use it throughout."
+            raise DataError(
+                f"Column {quoted(field.name)} holds {quoted(stray.word)} at {place(stray.row)}, "
+                f"which cannot be read as a number. {cure}"
+            ) from None
+
+
+def _stacks_exactly(kinds: set[Any]) -> bool:
+    """Whether Arrow's matrix of such columns has the type and the values that NumPy's would."""
+    plain = all(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()) for kind in kinds)
+    return plain and (pa.float64() in kinds or kinds == {pa.float32()})
+
+
+def _side_by_side(parts: list[Array], rows: int) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    dtype, width = np.result_type(*{part.dtype for part in parts} or [np.float64]), sum(p.shape[1] for p in parts)
+    # Column by column, which is how Arrow holds them.
+    matrix = buffer(width * rows * dtype.itemsize).view(dtype).reshape(width, rows)
+    return (np.concatenate([part.T for part in parts], out=matrix) if parts else matrix).T
+
+
+def _vectors(field: TableColumn, column: Any, place: Callable[[int], str]) -> Array:
+    assert field.length is not None
+    lengths = pc.list_value_length(column)
+    if (row := pc.index(pc.equal(lengths, field.length), False).as_py()) >= 0:
+        raise DataError(
+            f"Column {quoted(field.name)} has a vector of {lengths[row]} values at {place(row)}, "
+            f"where the first has {field.length}. Give vectors of one length."
+        )
+    values = to_numpy(column.flatten()).reshape(-1, field.length)
+    if not column.null_count:
+        return values
+    with_gaps = np.full((len(column), field.length), np.nan)
+    with_gaps[to_numpy(column.is_valid()).astype(bool)] = values
+    return with_gaps
+
+
+def _as_it_is(field: TableColumn, column: Any) -> Array:
+    if (pa.types.is_integer(column.type) and not column.null_count) or pa.types.is_floating(column.type):
+        return to_numpy(column)
+    if pa.types.is_timestamp(column.type) and column.type.tz is None:
+        return column.to_numpy(zero_copy_only=False)
+    try:
+        return np.fromiter(column.to_pylist(), object)
+    except UnicodeDecodeError:
+        raise DataError(f"Column {quoted(field.name)} is not UTF-8 text. Give `encoding`, such as cp1252.") from None

@@ -1,0 +1,97 @@
+"""An N-dimensional array that can be read a box at a time, wherever it is stored."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pcastream.rows.arrays import unmasked
+from pcastream.stats import Array
+
+Box = tuple[slice, ...]
+
+
+class Tensor(ABC):
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    chunks: tuple[int, ...]  # the least that can be read
+    identity: str | None = None
+    portable = False
+    in_memory = False
+
+    @abstractmethod
+    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+        """The values in a box that lies inside the array. The result may be a read-only view."""
+
+    def whole(self) -> Array:
+        return self.read(tuple(slice(0, size) for size in self.shape))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * max(self.dtype.itemsize, 64 * (self.dtype.kind in "OT"))
+
+    @property
+    def overhead(self) -> int:
+        """What one read holds beside its result."""
+        return 0
+
+    def fingerprint(self, axis: int = 0, rows: int | None = None) -> str:
+        """A fingerprint of the array, or of its first `rows` along `axis`."""
+        return ""
+
+    def has_changed(self, axis: int = 0) -> bool:
+        return False
+
+    def probe(self) -> Callable[[], bool] | None:
+        return None
+
+    def settled(self, axis: int) -> int:
+        """How much of an axis an append along it would leave untouched."""
+        return 0
+
+
+class SlicedTensor(Tensor):
+    """A NumPy array, or anything else that slices like one."""
+
+    def __init__(self, array: Any, name: str, chunks: tuple[int, ...] | None = None) -> None:
+        self.array, self.name, self.shape, self.dtype = array, name, tuple(array.shape), np.dtype(array.dtype)
+        self.chunks = chunks or (1,) * len(self.shape)
+        self.in_memory = isinstance(array, np.ndarray) and not np.ma.is_masked(array)
+
+    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+        return unmasked(self.array[box])
+
+    @property
+    def overhead(self) -> int:
+        return 2 * self.chunk_bytes
+
+
+class DaskTensor(Tensor):
+    """A Dask array. The engine computes its blocks inside its own graph, so shared inputs are computed once."""
+
+    portable = True
+
+    def __init__(self, array: Any, name: str) -> None:
+        if any(math.isnan(size) for size in array.shape):
+            array = array.copy().compute_chunk_sizes()
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
+        self.chunks = tuple(max(1, *sizes) for sizes in array.chunks)
+
+    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+        return unmasked(self.array[box].compute())
+
+    @property
+    def overhead(self) -> int:
+        return 3 * self.chunk_bytes
+
+    def graph(self, edges: list[list[int]]) -> tuple[dict[Any, Any], str]:
+        """A graph with a key (name, i, j, ...) for each box between these edges."""
+        from dask.base import optimize
+
+        inside = self.array[tuple(slice(axis[0], axis[-1]) for axis in edges)]
+        (array,) = optimize(inside.rechunk(tuple(tuple(np.diff(axis).tolist()) for axis in edges), method="tasks"))
+        return dict(array.__dask_graph__()), array.name

@@ -1,0 +1,142 @@
+"""Shards taken together as one source, and how much of one has been read."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcastream.disk.hashing import digest
+from pcastream.errors import DataError, listed, quoted
+from pcastream.rows.schema import EMPTY, Schema
+from pcastream.sources.shards.base import Batch, Block, Selection, Shard
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.stats.values import mark_missing, numeric_markers
+
+
+class ShardPrefix(NamedTuple):
+    """The first rows of a shard, or all of them, with the fingerprint of just those."""
+
+    identity: str
+    fingerprint: str
+    rows: int
+    whole: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    shards: list[Shard]
+    name: str
+    family: str | None = None  # stays the same while the source grows
+    na: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def schema(self) -> Schema:
+        first, *others = (shard.schema for shard in self.shards)
+        left_out = dict(first.left_out)
+        for shard, schema in zip(self.shards[1:], others, strict=True):
+            if difference := _difference(first, schema):
+                raise DataError(
+                    f"The shard {quoted(shard.name)} {difference}, unlike {quoted(self.shards[0].name)}. "
+                    "Give shards that have the same columns."
+                )
+            # A column with numbers in any shard is numeric, so that a word in another is reported.
+            empty = {i: schema.left_out[i] for i in left_out.keys() & schema.left_out.keys() if left_out[i] == EMPTY}
+            left_out = {i: empty.get(i, reason) for i, reason in left_out.items() if i in schema.left_out}
+        return replace(first, left_out=left_out, notes=self.notes + first.notes)
+
+    @property
+    def rows(self) -> int | None:
+        counts = [shard.rows for shard in self.shards]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def identities(self) -> list[str] | None:
+        """None if any shard lives in this process alone."""
+        found = [shard.identity for shard in self.shards if shard.identity]
+        return found if len(found) == len(self.shards) else None
+
+    @property
+    def portable(self) -> bool:
+        return all(shard.portable for shard in self.shards)
+
+    def fingerprint(self) -> str:
+        return digest([(shard.identity, shard.fingerprint()) for shard in self.shards])
+
+    def check_unchanged(self) -> None:
+        for shard in self.shards:
+            shard.check_unchanged()
+
+    def side_column(self, name: str) -> SideColumn | None:
+        found = [series for shard in self.shards if (series := shard.side_column(name))]
+        if len(found) < len(self.shards):
+            return None
+        return found[0] if len(found) == 1 else _chained(found)
+
+    def part(self, shard: int, rows: int, *, whole: bool) -> ShardPrefix:
+        found = self.shards[shard]
+        return ShardPrefix(found.identity or "", found.fingerprint(None if whole else rows), rows, whole)
+
+    def find_parts(self, parts: list[ShardPrefix], *, in_order: bool) -> list[int] | None:
+        """The shard that each part is of; None unless each is as it was, and first in its turn if that matters."""
+        unused: dict[str | None, list[int]] = {}
+        for i, shard in enumerate(self.shards):
+            unused.setdefault(shard.identity, []).append(i)
+        found = []
+        for part in parts:
+            if not unused.get(part.identity):
+                return None
+            found.append(unused[part.identity].pop(0))
+            if self.part(found[-1], part.rows, whole=part.whole) != part:
+                return None
+        return None if in_order and found != list(range(len(found))) else found
+
+    def blocks(self, shard: int, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        return map(self.with_markers, self.shards[shard].blocks(selection, start, rows))
+
+    def with_markers(self, block: Block) -> Block:
+        markers = numeric_markers(self.na)
+        return replace(block, read=partial(_marked, block.read, markers)) if markers else block
+
+
+def _marked(read: Callable[..., Iterable[Batch]], markers: list[float], *computed: Any) -> Iterator[Batch]:
+    for batch in read(*computed):
+        yield replace(batch, values=mark_missing(markers, batch.values))
+
+
+def _difference(first: Schema, other: Schema) -> str | None:
+    if first.names and other.names and first.names != other.names:
+        if absent := [name for name in first.names if name not in other.index]:
+            return f"lacks the column {listed(absent)}"
+        added = [name for name in other.names if name not in first.index]
+        return f"has the column {listed(added)}" if added else "has its columns in another order"
+    if first.width != other.width:
+        return f"has {other.width:,} columns"
+    if (first.names is None) != (other.names is None):
+        return "has column names" if other.names else "has no column names"
+    if first.grid or other.grid:
+        try:
+            same = first.grid and other.grid and (np.diff(first.grid.cells_in(other.grid)) == 1).all()
+        except DataError:
+            same = False
+        return None if same else "has another grid"
+    return None
+
+
+def _chained(found: list[SideColumn]) -> SideColumn:
+    def parts(start: int) -> Iterator[Any]:
+        for series in found:
+            yield from series.parts(start) if start < (series.rows or 0) else ()
+            start = max(0, start - (series.rows or 0))
+
+    def fingerprint(rows: int | None) -> str:
+        counts = [series.rows or 0 for series in found]
+        left = (sum(counts) if rows is None else rows) - np.cumsum([0, *counts[:-1]])
+        return digest(
+            [s.fingerprint(int(min(n, count))) for s, n, count in zip(found, left, counts, strict=True) if n > 0]
+        )
+
+    rows, overhead = sum(series.rows or 0 for series in found), max(series.overhead for series in found)
+    return SideColumn(found[0].name, rows, parts, fingerprint, lambda: any(s.has_changed() for s in found), overhead)
