@@ -102,13 +102,13 @@ def eigh(_: str, p: int) -> Work:
 
 def kernel(path: str, dtype: str) -> Work:
     """pcastream's kernel alone, on one core."""
-    from pcastream.stats.kernel import Kernel, best_tile
+    from pcastream.stats.kernel import Kernel
     from pcastream.stats.sums import Accumulator
 
     rows = zarr.open_array(path)[:100_000].astype(dtype)
     p = rows.shape[1]
     threadpool_limits(1)
-    return lambda: Kernel(Accumulator(p), p, best_tile(p), missing="error", fast=False).add(rows)
+    return lambda: Kernel(Accumulator(p), p, Kernel.best_tile(p), missing="error", fast=False).add(rows)
 
 
 def floats(values: Any) -> Any:

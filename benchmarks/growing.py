@@ -17,10 +17,10 @@ import zarr
 import pcastream
 from benchmarks import contenders, data
 from benchmarks.timing import Bench, table
-from pcastream.methods import covariance
-from pcastream.operations.fit_cache import SumsCache
+from pcastream.methods.covariance import reducer
+from pcastream.operations.fit_cache import FitCache
 from pcastream.stats.sample import Sampler
-from pcastream.workspace.models import ModelStore
+from pcastream.workspace.cache import Cache
 
 
 @contextmanager
@@ -49,10 +49,10 @@ def _round(embed: Path, folder: Path, times: dict[str, list[float]]) -> None:
     store, workspace = shutil.copytree(embed, folder / "x.zarr", copy_function=os.link), pcastream.Workspace(folder)
     checkpoints, sampling = [], []
     with (
-        _time_inside(checkpoints, SumsCache, "_checkpoint"),
+        _time_inside(checkpoints, FitCache, "offer"),
         _time_inside(sampling, Sampler, "offer"),
-        _time_inside(sampling, covariance, "merge_samples"),
-        _time_inside(sampling, ModelStore, "put_sample"),
+        _time_inside(sampling, reducer, "merge_samples"),
+        _time_inside(sampling, Cache, "put_sample"),
     ):
         model = timed("cold fit", lambda: workspace.fit(store, k=32)).model
     times["checkpoints, within the cold fit"].append(sum(checkpoints))

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from pcastream.errors import Error
 
 if _TYPE_CHECKING:
-    from pcastream.api import fit, from_covariance, merge, project
+    from pcastream.api import Workspace, fit, from_covariance, merge, project
     from pcastream.model.public import Model, load
-    from pcastream.workspace.facade import Workspace
 
 __all__ = ["Error", "Model", "Workspace", "fit", "from_covariance", "load", "merge", "project"]
 
-_HOMES = {"Model": "model.public", "load": "model.public", "Workspace": "workspace.facade"}
+_HOMES = {"Model": "model.public", "load": "model.public"}
 
 
 def __getattr__(name: str) -> object:

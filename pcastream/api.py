@@ -1,70 +1,180 @@
-"""The functions of the Python door. None of them touches a workspace."""
+"""The Python door: the public functions, and the Workspace."""
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
-from pcastream.engine import no_progress
 from pcastream.model.public import Model, load, state_of, warn_all
-from pcastream.operations.decompose import decomposer, refitted
-from pcastream.operations.fit import Fitting, from_matrix
-from pcastream.operations.merge import merged
-from pcastream.operations.project import Projection
+from pcastream.operations.environment import Environment, Outcome
+from pcastream.operations.fit import fit_source
+from pcastream.operations.merge import merge_models
+from pcastream.operations.named import NamedOperations
+from pcastream.operations.population import fit_covariance
+from pcastream.operations.project import write_projection
+from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
-from pcastream.options import FLAG, FitOptions, ProjectOptions, RunOptions, UpdateOptions
+from pcastream.options import FLAG, RunOptions
 from pcastream.sinks.choosing import output_path
-from pcastream.sources.storage.policy import PathPolicy
+from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.workspace.models import ModelStore
+from pcastream.workspace.names import DEFAULT
+
+
+def _model(outcome: Outcome, stacklevel: int = 4) -> Model:
+    warn_all(outcome.notices, stacklevel)
+    return Model(outcome.state)
 
 
 def fit(source: Any, **options: Any) -> Model:
-    """Fit a PCA in one pass over a path, URL, array or data frame of n rows and p columns.
+    """Fit a PCA in one pass over n rows of p variables. It touches no workspace.
 
-    docs/options.md lists the options. What the user should know, such as columns left out, comes as warnings.
+    Parameters
+    ----------
+    source
+        A path, folder, glob or s3:// URL; a NumPy, Dask, Zarr, xarray or sparse array; a data frame; or a list of
+        such shards. docs/sources.md has the formats.
+    **options
+        The commonest are `k` or `variance`, `scale`, `columns`, `exclude`, `missing`, `weights` and `memory`.
+        docs/options.md has them all.
+
+    Returns
+    -------
+    Model
+        What you should know of the fit, such as columns left out, comes through `warnings.warn`.
+
+    Examples
+    --------
+    >>> model = pcastream.fit([[2, 0], [-2, 0], [0, 1], [0, -1]], k=1)
+    >>> model.scree().pve.round(2)
+    array([0.8, 0.2])
     """
-    fitting = Fitting(source, FitOptions.parse(options), PathPolicy())
-    tally, _ = fitting.run(no_progress)
-    state = fitting.state(tally, decomposer(fitting.options))
-    state = replace(state, sample=fitting.sample(tally, fitting.read_labels))
-    warn_all([*fitting.resolver.notes, *fitting.notes(tally), *fitting.running_notes(), *state.warnings()])
-    return Model(state)
+    return _model(fit_source(source, options, Environment()))
 
 
 def from_covariance(
     sigma: Any, mean: Any = None, n: int | None = None, k: int | str | None = None, scale: bool = False, **options: Any
 ) -> Model:
-    """Population PCA of a (p, p) covariance. It also takes `variance`, `center` and `column_weights`."""
+    """Population PCA of a covariance matrix.
+
+    Parameters
+    ----------
+    sigma : (p, p) array, data frame or path
+    mean : (p,), optional
+        Zero unless given.
+    n : int, optional
+        The number of rows behind it. Updates, merges and diagnoses need it.
+    k, scale, **options
+        As in `fit`. The options here are `variance`, `center` and `column_weights`.
+
+    Examples
+    --------
+    >>> pcastream.from_covariance([[4, 0], [0, 1]]).eigenvalues
+    array([4., 1.])
+    """
     given = {"mean": mean, "n": n, "k": k, "scale": scale, **options}
-    state = from_matrix(sigma, given, PathPolicy(), decomposer(RunOptions.among(options)))
-    warn_all(state.warnings())
-    return Model(state)
+    return _model(fit_covariance(sigma, given, Environment()))
 
 
 def merge(models: Iterable[Model | str | os.PathLike[str]]) -> Model:
-    """The model of all the rows of these models, or model files. It keeps the largest k among them."""
+    """The model of all the rows of some models. It keeps the largest k among them.
+
+    Parameters
+    ----------
+    models
+        Models, or the paths of their files. They must have the same columns and settings.
+
+    Examples
+    --------
+    >>> pcastream.merge([pcastream.fit(x[:50]), pcastream.fit(x[50:])]).n
+    100
+    """
     given = [models] if isinstance(models, Model | str | os.PathLike) else models
-    opened = [load(model) if isinstance(model, str | os.PathLike) else model for model in given]
-    state, notes = merged([state_of(model) for model in opened], decomposer(RunOptions()))
-    warn_all(notes + state.warnings())
-    return Model(state)
+    states = [state_of(load(model) if isinstance(model, str | os.PathLike) else model) for model in given]
+    return _model(merge_models(states, RunOptions(), Environment()))
 
 
 def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: bool = False, **options: Any) -> None:
-    """Stream the scores of a source into a Zarr store, or a Parquet, NPY or CSV file, by the name of `out`."""
-    projection = Projection(state_of(model), source, ProjectOptions.parse(options), PathPolicy())
-    projection.write(output_path(out), overwrite=FLAG("overwrite", overwrite))
-    warn_all(projection.warnings)
+    """Stream the scores of a source into a file, within `memory`.
+
+    Parameters
+    ----------
+    model : Model
+    source
+        Anything that `fit` takes, with the model's columns.
+    out : path
+        Its name gives the format: .zarr, .parquet, .npy, .csv or .tsv.
+    overwrite : bool
+        Whether `out` may be replaced.
+    **options
+        `k`, `whiten`, `dtype`, `keep`, `diagnose`, `alpha`, `predict`, and the reading and running options.
+
+    Examples
+    --------
+    >>> pcastream.project(model, x, "scores.npy")
+    >>> np.load("scores.npy").shape
+    (100, 2)
+    """
+    state, path, overwrite = state_of(model), output_path(out), FLAG("overwrite", overwrite)
+    warn_all(write_projection(state, source, path, options, Environment(), overwrite=overwrite).warnings)
 
 
-def refit(model: Model, options: Mapping[str, Any]) -> Model:
-    decompose = decomposer(RunOptions.among(options), state_of(model).nbytes)
-    state = refitted(state_of(model), options, PathPolicy(), decompose)
-    warn_all(state.warnings(), stacklevel=4)
-    return Model(state)
+def refit_model(model: Model, options: Mapping[str, Any]) -> Model:
+    return _model(refit(state_of(model), options, Environment()), stacklevel=5)
 
 
-def update(model: Model, rows: Any, options: Mapping[str, Any]) -> Model:
-    parsed = UpdateOptions.parse(options)
-    increment = sum_increment(state_of(model), rows, parsed, PathPolicy(), no_progress)
-    warn_all(increment.notes, stacklevel=4)
-    return Model(increment.added_to(increment.base, decomposer(parsed)))
+def update_model(model: Model, rows: Any, options: Mapping[str, Any]) -> Model:
+    state = state_of(model)
+    return _model(sum_increment(state, rows, options, Environment()).added_to(state), stacklevel=5)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What `Workspace.fit` returns."""
+
+    model: Model
+    cached: bool  # no data was read
+    rows_read: int
+    warnings: list[str]
+
+
+class Workspace:
+    """Cached fits and named models, in the folder that the command line and the service use too.
+
+    Parameters
+    ----------
+    home : path, optional
+        The folder. It defaults to PCASTREAM_HOME, and then to `pcastream` in the user's data folder.
+
+    Examples
+    --------
+    >>> np.save("x.npy", x)
+    >>> workspace = pcastream.Workspace("home")
+    >>> workspace.fit("x.npy", name="mine", k=3).cached
+    False
+    >>> workspace.fit("x.npy", name="mine", k=2).cached
+    True
+    >>> workspace.model("mine").k
+    2
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._store = ModelStore(WorkspaceFolder(home))
+
+    def fit(self, source: Any, name: str = DEFAULT, **options: Any) -> Fit:
+        """As `pcastream.fit`, but it reads only what the cache lacks, and points `name` at the model.
+
+        Returns
+        -------
+        Fit
+            With `model`, `cached`, `rows_read` and `warnings`. The warnings are not issued.
+        """
+        answer, state = NamedOperations(self._store).fit(source, name, options)
+        return Fit(Model(state), answer.cached, answer.rows_read, answer.warnings)
+
+    def model(self, model: str = DEFAULT) -> Model:
+        """The stored model that has this name or id."""
+        return Model(self._store.get_with_sample(model))
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self._store.home.path)!r})"

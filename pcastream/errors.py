@@ -1,9 +1,12 @@
-"""The exception tree. Each class has a stable `code`; each message names the cause and the cure."""
+"""The exception tree, and warnings as data. Each has a stable `code`, and a message that names the cause."""
 
 import importlib
 import reprlib
+import string
+from collections import Counter
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 
 class Error(Exception):
@@ -92,3 +95,41 @@ def listed(values: Iterable[object], most: int = 8) -> str:
     items = list(values)
     shown = ", ".join(quoted(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+class _Wording(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec == "quoted":
+            return quoted(value)
+        return listed(value, 20) if format_spec == "listed" else format(value, format_spec)
+
+
+class Notice:
+    """A warning, with a stable `code` and the `fields` that its message is made from.
+
+    Users' text goes in a field, never in the template. `{field:quoted}` and `{field:listed}` escape and shorten it.
+    """
+
+    def __init__(self, code: str, template: str, /, **fields: Any) -> None:
+        self.code, self.template, self.fields = code, template, fields
+
+    def __str__(self) -> str:
+        return _Wording().format(self.template, **self.fields)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Notice) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.code)
+
+    def packed(self) -> list[Any]:
+        return [self.code, self.template, self.fields]
+
+    @classmethod
+    def unpacked(cls, packed: list[Any]) -> "Notice":
+        return cls(packed[0], packed[1], **packed[2])
+
+
+def counted(counts: Counter[Notice]) -> list[Notice]:
+    """Notices that were counted during a pass, each with its total as the field `count`."""
+    return [Notice(one.code, one.template, **one.fields, count=count) for one, count in counts.items() if count]

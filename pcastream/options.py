@@ -10,11 +10,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Self
+from functools import cache
+from typing import Any, Self, TypeVar
 
 from pcastream.errors import OptionError, listed, quoted
 
 RULES = ("kaiser", "broken-stick", "gavish-donoho")
+Group = TypeVar("Group", bound="Options")
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ class Options:
     """A group of options. `None` stands for an option's default."""
 
     @classmethod
+    @cache
     def declared(cls) -> dict[str, Field[Any]]:
         return {item.name: item for item in fields(cls)}
 
@@ -151,16 +154,41 @@ class Options:
 
     @classmethod
     def among(cls, given: Mapping[str, Any]) -> Self:
-        """This group's share of some options."""
+        """Parse those of `given` that belong to this group, and ignore the rest."""
         return cls.parse({name: given[name] for name in cls.declared() if name in given})
 
-    def group(self, group: type["Options"]) -> dict[str, Any]:
-        """The values of one of the groups that this one is made of."""
-        return {name: getattr(self, name) for name in group.declared()}
+    def part(self, group: type[Group]) -> Group:
+        """One of the groups that this one is made of."""
+        return group(**{name: getattr(self, name) for name in group.declared()})
 
 
 @dataclass(frozen=True)
-class DecomposeOptions(Options):
+class ScaleSettings(Options):
+    """The model settings that act on finished sums, so a refit can change them."""
+
+    center: bool = option(FLAG, "Subtract the mean (the default).", True)
+    scale: bool = option(FLAG, "Give each variable unit variance (correlation PCA).", False)
+    column_weights: Any = option(ITEMS, "A multiplier for each variable: a list, a source, or coslat.")
+
+
+@dataclass(frozen=True)
+class SumSettings(Options):
+    """The model settings that decide the sums, so they are part of the cache key."""
+
+    missing: str = option(choice("error", "drop", "mean"), "What to do with a missing value. Default: error.", "error")
+    half_life: float | None = option(
+        _number(lambda rows: rows > 0, "a number of rows above 0"), "Rows after which a row's weight has halved."
+    )
+    precision: str = option(choice("exact", "fast"), "fast may multiply in float32. Default: exact.", "exact")
+
+
+@dataclass(frozen=True)
+class ModelSettings(SumSettings, ScaleSettings):
+    """The options that stay with a model, in its file and through updates. Here `column_weights` is a (p,) array."""
+
+
+@dataclass(frozen=True)
+class DecomposeOptions(ScaleSettings):
     """What turns sums into a model. Changing these reads no data."""
 
     k: int | str | None = option(COUNT_OR_RULE, f"Components to keep: a count, or {', '.join(RULES)}. Default: all.")
@@ -168,9 +196,6 @@ class DecomposeOptions(Options):
         _number(lambda share: 0 < share <= 1, "a share above 0 and at most 1"),
         "Instead of k: keep the fewest components that explain this share.",
     )
-    center: bool = option(FLAG, "Subtract the mean (the default).", True)
-    scale: bool = option(FLAG, "Give each variable unit variance (correlation PCA).", False)
-    column_weights: Any = option(ITEMS, "A multiplier for each variable: a list, a source, or coslat.")
 
     def __post_init__(self) -> None:
         if self.k is not None and self.variance is not None:
@@ -206,15 +231,10 @@ class WeightOptions(Options):
 
 
 @dataclass(frozen=True)
-class SumOptions(WeightOptions, ColumnOptions):
+class SumOptions(SumSettings, WeightOptions, ColumnOptions):
     """What decides the sums, beside the source and how it is read."""
 
-    missing: str = option(choice("error", "drop", "mean"), "What to do with a missing value. Default: error.", "error")
-    half_life: float | None = option(
-        _number(lambda rows: rows > 0, "a number of rows above 0"), "Rows after which a row's weight has halved."
-    )
     targets: Any = option(ITEMS, "Columns left out of the PCA, to be regressed on the components.")
-    precision: str = option(choice("exact", "fast"), "fast may multiply in float32. Default: exact.", "exact")
     method: str = option(
         choice("auto", "covariance", "iterative"), "Default: auto, which is iterative above 8,192 variables.", "auto"
     )
@@ -249,7 +269,6 @@ class ScoreOptions(Options):
     k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
     whiten: bool = option(FLAG, "Give each score unit variance.", False)
     dtype: str = option(choice("float64", "float32"), "The type of the scores. Default: float64.", "float64")
-    keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
     diagnose: bool = option(FLAG, "Add Hotelling's T², the residual Q and their limits.", False)
     alpha: float = option(
         _number(lambda alpha: 1e-9 <= alpha <= 0.5, "a rate from 1e-9 to 0.5"),
@@ -261,7 +280,7 @@ class ScoreOptions(Options):
 
 @dataclass(frozen=True)
 class ProjectOptions(RunOptions, ReadOptions, ScoreOptions):
-    pass
+    keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
 
 
 def client_options(group: type[Options]) -> dict[str, Field[Any]]:

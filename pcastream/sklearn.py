@@ -91,13 +91,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Add rows. The result is that of one fit of them all, however they were split."""
         if not hasattr(self, "model_"):
             return self.fit(X)
-        model = self.model_.update(self._checked(X, reset=False), memory=self.memory, threads=self.threads)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        x = self._checked(X, reset=False)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # an early batch is no basis for them
+            model = self.model_.update(x, memory=self.memory, threads=self.threads)
             return self._adopt(model.refit(**self._choice(model.n or 0, model.p)))
 
     def _adopt(self, model: Model) -> Self:
         scree, k, n = model.scree(), model.k, model.n or 0
-        self.model_ = Model(state_of(model).having(None))  # the sample is rows of data, which a pickle should not hold
+        self.model_ = Model(
+            state_of(model).with_sample(None)
+        )  # the sample is rows of data, which a pickle should not hold
         self.components_, self.mean_ = model.components.copy(), model.mean
         self.scale_ = 1 / state_of(model).factors if self.scale else None
         self.explained_variance_, self.explained_variance_ratio_ = scree.eigenvalues[:k], scree.pve[:k]

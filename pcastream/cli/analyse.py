@@ -3,12 +3,15 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pcastream.cli.arguments import json_flag, model_flag, open_store
 from pcastream.cli.printing import headline, print_json, print_scree, print_table, warn
+
+if TYPE_CHECKING:
+    from pcastream.workspace.models import ModelStore
 
 _VARIABLES_SHOWN, _COMPONENTS_SHOWN = 30, 6
 _plot = click.option("--plot", metavar="FILE", help="Also draw it, in the format of the file's extension.")
@@ -22,11 +25,14 @@ def _axes(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _draw(kind: str, state: Any, path: str | None, **options: Any) -> None:
+def _draw(store: "ModelStore", model: str, kind: str, path: str | None, **options: Any) -> None:
     if path is not None:
-        from pcastream.model.plots import save
+        from pcastream.disk.atomic import atomic_file
+        from pcastream.operations.describe import draw
 
-        save(kind, state, Path(path), **options)
+        _, drawn = draw(store, model, kind, Path(path).suffix[1:].lower(), **options)
+        with atomic_file(Path(path), durable=False) as file:
+            file.write(drawn)
 
 
 @click.command()
@@ -35,18 +41,16 @@ def _draw(kind: str, state: Any, path: str | None, **options: Any) -> None:
 @json_flag
 def scree(model: str | None, plot: str | None, as_json: bool) -> None:
     """Show the eigenvalues, their shares of the variance and the suggested k."""
-    from pcastream.operations import answers
+    from pcastream.operations.describe import describe_scree
 
-    store = open_store()
-    meta, found = store.scree(model)
-    report = answers.scree(meta, found)
-    _draw("scree", plot and store.get(meta["id"]), plot)
-    warn(report.get("warnings", ()))
+    answer, p = describe_scree(store := open_store(), model)
+    _draw(store, answer.model, "scree", plot)
+    warn(answer.warnings or ())
     if as_json:
-        print_json(report)
+        print_json(answer)
     else:
-        click.echo(headline(report | {"p": meta["p"], "explained": found.cumulative[meta["k"] - 1]}) + "\n")
-        print_scree(found, meta["k"])
+        click.echo(headline(answer.model, None, answer.n, p, answer.k, answer.cumulative[answer.k - 1]) + "\n")
+        print_scree(answer, answer.k)
 
 
 @click.command()
@@ -57,23 +61,21 @@ def scree(model: str | None, plot: str | None, as_json: bool) -> None:
 @json_flag
 def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
     """Print the scores of the fit's sample as CSV, or draw the score plot."""
-    from pcastream.operations import answers
+    from pcastream.operations.describe import describe_sample
 
-    store = open_store()
-    state = store.with_sample(store.get(model))
-    report = answers.sample(state, k)
-    _draw("sample", state, plot, x=x, y=y)
+    answer = describe_sample(store := open_store(), model, k)
+    _draw(store, answer.model, "sample", plot, x=x, y=y)
     if as_json:
-        print_json(report)
+        print_json(answer)
         return
     if plot is None:
-        from pcastream.sinks.results import Results
+        from pcastream.model.projection import Projection
         from pcastream.sinks.tables import write_csv
 
-        kept = {"row": report["rows"]} | ({} if report["labels"] is None else {"label": report["labels"]})
-        table = Results(report["scores"], kept).table()
+        kept = {"row": answer.rows} | ({} if answer.labels is None else {"label": answer.labels})
+        table = Projection(answer.scores, kept).table()
         write_csv(sys.stdout.buffer, table, [table])
-    click.echo(f"Model {state.id}: a sample of {len(report['rows']):,} rows", err=True)
+    click.echo(f"Model {answer.model}: a sample of {len(answer.rows):,} rows", err=True)
 
 
 @click.command()
@@ -84,19 +86,18 @@ def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, a
 @json_flag
 def loadings(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
     """Show how each variable correlates with the components."""
-    from pcastream.operations import answers
+    from pcastream.operations.describe import describe_loadings
 
-    state = open_store().get(model)
-    report = answers.loadings(state, k)
-    _draw("loadings", state, plot, x=x, y=y)
+    answer = describe_loadings(store := open_store(), model, k)
+    _draw(store, answer.model, "loadings", plot, x=x, y=y)
     if as_json:
-        print_json(report)
+        print_json(answer)
         return
-    shown = k or min(state.k, _COMPONENTS_SHOWN)
-    largest = sorted((-report["contribution"][:shown].max(0)).argsort(kind="stable")[:_VARIABLES_SHOWN])
-    which = f"the {len(largest)} variables that contribute most" if len(largest) < state.p else "each variable"
-    click.echo(f"Model {state.id}: the correlation of {which} with the components\n")
-    rows = ([state.variables.label(j), *(f"{r:.3f}" for r in report["correlation"][:shown, j])] for j in largest)
+    variables, shown = store.get(answer.model).variables, k or min(len(answer.correlation), _COMPONENTS_SHOWN)
+    largest = sorted((-answer.contribution[:shown].max(0)).argsort(kind="stable")[:_VARIABLES_SHOWN])
+    which = f"the {len(largest)} variables that contribute most" if len(largest) < variables.p else "each variable"
+    click.echo(f"Model {answer.model}: the correlation of {which} with the components\n")
+    rows = ([variables.label(j), *(f"{r:.3f}" for r in answer.correlation[:shown, j])] for j in largest)
     print_table(["", *(f"PC{i + 1}" for i in range(shown))], rows)
 
 
@@ -107,19 +108,18 @@ def loadings(model: str | None, k: int | None, plot: str | None, x: int, y: int,
 @json_flag
 def regression(model: str | None, k: int | None, plot: str | None, as_json: bool) -> None:
     """Show the regression of the model's targets on k components, in the original units."""
-    from pcastream.operations import answers
+    from pcastream.operations.describe import describe_regression
 
-    state = open_store().get(model)
-    report = answers.regression(state, k)
-    _draw("regression", state, plot, k=k)
+    answer = describe_regression(store := open_store(), model, k)
+    _draw(store, answer.model, "regression", plot, k=k)
     if as_json:
-        print_json(report)
+        print_json(answer)
         return
-    click.echo(f"Model {state.id}: regression on {report['k']} components\n")
-    rows = [[state.variables.label(j), *column] for j, column in enumerate(report["coefficients"].T.tolist())]
+    click.echo(f"Model {answer.model}: regression on {answer.k} components\n")
+    variables = store.get(answer.model).variables
+    rows = [[variables.label(j), *column] for j, column in enumerate(answer.coefficients.T.tolist())]
     print_table(
-        ["", *report["targets"]],
-        [["(intercept)", *report["intercept"].tolist()], *rows, ["(R2)", *report["r2"].tolist()]],
+        ["", *answer.targets], [["(intercept)", *answer.intercept.tolist()], *rows, ["(R2)", *answer.r2.tolist()]]
     )
 
 

@@ -44,7 +44,7 @@ def flags(group: type[Options]) -> Callable[[F], F]:
             if field.metadata["kind"] is FLAG:
                 function = click.option(f"--{flag}/--no-{flag}", default=None, help=about)(function)
             else:
-                spellings = [f"--{flag}", *["-k"] * (name == "k")]
+                spellings = ["--k", "-k"] if name == "k" else [f"--{flag}"]
                 function = click.option(*spellings, metavar="VALUE", multiple=name == "na", help=about)(function)
         return function
 

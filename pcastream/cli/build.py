@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,46 +23,58 @@ from pcastream.errors import OptionError
 from pcastream.options import FitOptions, ImportOptions, ProjectOptions, RunOptions, UpdateOptions, format_size
 
 if TYPE_CHECKING:
-    from pcastream.operations.named import Operations, Outcome
+    from pcastream.operations.answers import PlanAnswer
+    from pcastream.operations.environment import Environment
+    from pcastream.operations.named import Named, NamedOperations
 
 _sources = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 
 
 @contextmanager
-def _operations() -> Iterator["Operations"]:
-    from pcastream.operations.named import Operations
-    from pcastream.sources.storage.policy import PathPolicy
+def _environment(*, shows_progress: bool = True) -> Iterator["Environment"]:
+    from pcastream.operations.environment import Environment
 
+    if not (shows_progress and sys.stderr.isatty()):
+        yield Environment()
+        return
     with progress_bar() as progress:
-        yield Operations(open_store(), PathPolicy(), progress)
+        yield Environment(progress=progress)
 
 
-def _print_outcome(outcome: "Outcome", as_json: bool) -> None:
-    answer = outcome.answer
-    warn(answer["warnings"])
+@contextmanager
+def _operations() -> Iterator["NamedOperations"]:
+    from pcastream.operations.named import NamedOperations
+
+    with _environment() as env:
+        yield NamedOperations(open_store(), env)
+
+
+def _print_model(named: "Named", as_json: bool) -> None:
+    answer = named.answer
+    warn(answer.warnings)
     if as_json:
         print_json(answer)
         return
-    click.echo(headline(answer))
-    work = f"Read {answer['rows_read']:,} rows" if answer["rows_read"] else "Read no rows"
-    click.echo(f"{work} in {answer['seconds']:.2f} s\n")
-    print_scree(outcome.state.scree(), answer["k"])
+    click.echo(headline(answer.model, answer.name, answer.n, answer.p, answer.k, answer.explained))
+    work = f"Read {answer.rows_read:,} rows" if answer.rows_read else "Read no rows"
+    click.echo(f"{work} in {answer.seconds:.2f} s\n")
+    print_scree(named.state.scree(), answer.k)
 
 
-def _print_plan(plan: dict[str, Any], as_json: bool) -> None:
-    warn(plan["warnings"])
+def _print_plan(plan: "PlanAnswer", as_json: bool) -> None:
+    warn(plan.warnings)
     if as_json:
         print_json(plan)
         return
     rows = {
-        "method": plan["method"],
-        "rows": "known once read" if plan["rows"] is None else f"{plan['rows']:,}",
-        "variables": f"{plan['p']:,}",
-        "shards": f"{plan['shards']:,}",
-        "rows in a block": f"{plan['block_rows']:,}",
-        "threads": plan["threads"],
-        "memory": f"at most {format_size(plan['peak'])}, of {format_size(plan['memory'])} allowed",
-        "cached": "yes" if plan["cached"] else "no",
+        "method": plan.method,
+        "rows": "known once read" if plan.rows is None else f"{plan.rows:,}",
+        "variables": f"{plan.p:,}",
+        "shards": f"{plan.shards:,}",
+        "rows in a block": f"{plan.block_rows:,}",
+        "threads": plan.threads,
+        "memory": f"at most {format_size(plan.peak)}, of {format_size(plan.memory)} allowed",
+        "cached": "yes" if plan.cached else "no",
     }
     print_table(("Plan", ""), rows.items(), left=(0, 1))
 
@@ -95,12 +107,15 @@ def fit(
         if dry_run:
             plan = operations.plan(one_or_list(sources), given(options))
         elif covariance is not None:
-            outcome = operations.from_covariance(covariance, name, given(options))
+            named = operations.from_covariance(covariance, name, given(options))
         elif model is not None:
-            outcome = operations.refit(model, name, given(options))
+            named = operations.refit(model, name, given(options))
         else:
-            outcome = operations.fit(one_or_list(sources), name, given(options))
-    _print_plan(plan, as_json) if dry_run else _print_outcome(outcome, as_json)
+            named = operations.fit(one_or_list(sources), name, given(options))
+    if dry_run:
+        _print_plan(plan, as_json)
+    else:
+        _print_model(named, as_json)
 
 
 @click.command(cls=Command)
@@ -111,8 +126,8 @@ def fit(
 def update(sources: tuple[str, ...], name: str | None, as_json: bool, **options: Any) -> None:
     """Add rows to a named model."""
     with _operations() as operations:
-        outcome = operations.update(one_or_list(sources), name, given(options))
-    _print_outcome(outcome, as_json)
+        named = operations.update(one_or_list(sources), name, given(options))
+    _print_model(named, as_json)
 
 
 @click.command(cls=Command)
@@ -123,12 +138,12 @@ def merge(models: tuple[str, ...], name: str, as_json: bool) -> None:
     """Merge models, given by name, id or .npz file, into the model of all their rows."""
     from pathlib import Path
 
-    from pcastream.model.file import load_model
+    from pcastream.model.public import load
 
-    opened = [load_model(Path(m), repr(m)) if m.endswith(".npz") and Path(m).is_file() else m for m in models]
+    opened = [load(m) if m.endswith(".npz") and Path(m).is_file() else m for m in models]
     with _operations() as operations:
-        outcome = operations.merge(opened, name, RunOptions())
-    _print_outcome(outcome, as_json)
+        named = operations.merge(opened, name, RunOptions())
+    _print_model(named, as_json)
 
 
 @click.command(cls=Command)
@@ -142,29 +157,23 @@ def project(
     sources: tuple[str, ...], model: str | None, out: str | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
     """Project rows onto a model's components."""
-    from pcastream.engine import no_progress
-    from pcastream.operations import answers
-    from pcastream.operations.project import Projection
+    from pcastream.operations import project as projecting
+    from pcastream.operations.answers import projection_answer
     from pcastream.sinks.choosing import output_path
-    from pcastream.sources.storage.policy import PathPolicy
 
-    state, report = open_store().get(model), None
-    with progress_bar() if out or not sys.stdout.isatty() else nullcontext(no_progress) as progress:
-        projection = Projection(
-            state, one_or_list(sources), ProjectOptions.parse(given(options)), PathPolicy(), progress
-        )
-        if out is not None:
-            projection.write(output_path(out), overwrite=overwrite)
-            report = projection.written(out)
-        elif as_json:
-            report = answers.projected(state, *projection.in_memory(), projection.warnings)
+    state, data, options = open_store().get(model), one_or_list(sources), given(options)
+    with _environment(shows_progress=bool(out) or not sys.stdout.isatty()) as env:
+        if as_json and out is None:
+            answer: Any = projection_answer(state.id, *projecting.project(state, data, options, env))
         else:
-            projection.write_csv(sys.stdout.buffer)
-    warn(projection.warnings)
+            target = sys.stdout.buffer if out is None else output_path(out)
+            answer = projecting.write_projection(state, data, target, options, env, overwrite=overwrite)
+            answer.out = out
+    warn(answer.warnings or ())
     if as_json:
-        print_json(report)
+        print_json(answer)
     else:
-        click.echo(f"Model {state.id}: {projection.rows:,} rows on {projection.scorer.k} components", err=True)
+        click.echo(f"Model {state.id}: {answer.n:,} rows on {answer.k} components", err=True)
 
 
 @click.command("import", cls=Command)
@@ -176,18 +185,14 @@ def project(
 def import_(sources: tuple[str, ...], out: str, append: bool, as_json: bool, **options: Any) -> None:
     """Write any source as a well-chunked, checksummed Zarr store."""
     from pcastream.operations.importing import import_source
-    from pcastream.sinks.choosing import output_path
 
-    with progress_bar() as progress:
-        parsed = ImportOptions.parse(given(options))
-        report = import_source(one_or_list(sources), output_path(out), parsed, append=append, progress=progress)
-    warn(report["warnings"])
+    with _environment() as env:
+        answer = import_source(one_or_list(sources), out, given(options), env, append=append)
+    warn(answer.warnings)
     if as_json:
-        print_json(report)
+        print_json(answer)
     else:
-        click.echo(
-            f"Wrote {report['rows_read']:,} rows. {printable(out)} has {report['n']:,}, of {report['p']:,} columns."
-        )
+        click.echo(f"Wrote {answer.rows_read:,} rows. {printable(out)} has {answer.n:,}, of {answer.p:,} columns.")
 
 
 COMMANDS = (fit, update, merge, project, import_)

@@ -1,17 +1,21 @@
 """The commands that manage stored models."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pcastream.cli.arguments import json_flag, model_flag, name_flag, open_store, overwrite_flag
 from pcastream.cli.printing import headline, print_json, print_table, printable, warn
 from pcastream.errors import quoted
-from pcastream.options import format_size
+from pcastream.options import ModelSettings, format_size
 
 
-def _say(report: dict[str, object], text: str, as_json: bool) -> None:
-    print_json(report) if as_json else click.echo(printable(text))
+def _say(answer: Any, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+    else:
+        click.echo(printable(text))
 
 
 @click.group()
@@ -23,13 +27,13 @@ def models() -> None:
 @json_flag
 def list_(as_json: bool) -> None:
     """List the names, then the models that have none."""
-    entries = open_store().listing()
-    if as_json or not entries:
-        _say({"models": entries}, "There is no model yet.", as_json)
+    from pcastream.operations.describe import list_models
+
+    answer = list_models(open_store())
+    if as_json or not answer.models:
+        _say(answer, "There is no model yet.", as_json)
         return
-    rows = (
-        [e["name"] or "-", e["model"], e["n"], e["p"], e["k"], f"{e['explained']:.1%}", e["used"][:19]] for e in entries
-    )
+    rows = ([e.name or "-", e.model, e.n, e.p, e.k, f"{e.explained:.1%}", e.used[:19]] for e in answer.models)
     print_table(("name", "id", "n", "p", "k", "explained", "used (UTC)"), rows, left=(0, 1, 6))
 
 
@@ -39,14 +43,18 @@ def list_(as_json: bool) -> None:
 @json_flag
 def show(which: str | None, model: str | None, as_json: bool) -> None:
     """Show one model. With --json, its mean, std and components too."""
-    report = open_store().described(which or model)
+    from pcastream.operations.describe import describe_model
+
+    answer = describe_model(open_store(), which or model)
     if as_json:
-        print_json(report)
+        print_json(answer)
         return
-    click.echo(headline(report))
-    settings = ("method", "center", "scale", "missing", "half_life", "precision", "residual")
-    rows = [(name, report[name]) for name in settings if report[name] is not None]
-    rows += [(name, ", ".join(report[name][:20])) for name in ("names", "columns", "targets") if report[name]]
+    click.echo(headline(answer.model, answer.name, answer.n, answer.p, answer.k, answer.explained))
+    shown = ("method", *ModelSettings.declared(), "residual")
+    rows = [(name, value) for name in shown if (value := getattr(answer, name, None)) is not None]
+    rows += [
+        (name, ", ".join(value[:20])) for name in ("names", "columns", "targets") if (value := getattr(answer, name))
+    ]
     print_table(("", ""), rows, left=(0, 1))
 
 
@@ -56,14 +64,15 @@ def show(which: str | None, model: str | None, as_json: bool) -> None:
 @json_flag
 def tag(model: str, name: str, as_json: bool) -> None:
     """Point NAME at MODEL, which is a name or an id."""
-    store = open_store()
-    _tagged(store.tag(store.get(model), name), as_json)
+    from pcastream.operations.manage import tag_model
+
+    _print_tagged(tag_model(open_store(), model, name), as_json)
 
 
-def _tagged(report: dict[str, object], as_json: bool) -> None:
-    if report["former"] not in (None, report["model"]):
-        warn([f"The name {quoted(report['name'])} has moved. Its former model is {report['former']}."])
-    _say(report, f"{report['name']} points at {report['model']}", as_json)
+def _print_tagged(answer: Any, as_json: bool) -> None:
+    if answer.former not in (None, answer.model):
+        warn([f"The name {quoted(answer.name)} has moved. Its former model is {answer.former}."])
+    _say(answer, f"{answer.name} points at {answer.model}", as_json)
 
 
 @models.command()
@@ -73,21 +82,13 @@ def _tagged(report: dict[str, object], as_json: bool) -> None:
 @json_flag
 def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_json: bool) -> None:
     """Write a model to an .npz FILE, or a field's maps to a .zarr store for xarray."""
-    from pcastream.model.file import save_model
-    from pcastream.model.public import Model
-    from pcastream.sinks.choosing import check_free, output_path
+    from pcastream.operations.manage import export_model
 
     if len(arguments) > 2:
         raise click.UsageError("Give a model and one file.")
-    state, out = open_store().get(arguments[0] if len(arguments) == 2 else model), output_path(arguments[-1])
-    check_free(out, overwrite=overwrite)
-    if out.suffix.lower() == ".zarr":
-        from pcastream.sinks.zarr_store import write_maps
-
-        write_maps(out, Model(state))
-    else:
-        save_model(state, out)
-    _say({"model": state.id, "out": arguments[-1]}, f"Wrote model {state.id} to {arguments[-1]}", as_json)
+    model, out = arguments if len(arguments) == 2 else (model, arguments[0])
+    exported = export_model(open_store(), model, out, overwrite=overwrite)
+    _say({"model": exported, "out": out}, f"Wrote model {exported} to {out}", as_json)
 
 
 @models.command("import")
@@ -96,9 +97,9 @@ def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_js
 @json_flag
 def import_(file: str, name: str | None, as_json: bool) -> None:
     """Check a model FILE, store it and point a name at it."""
-    from pcastream.model.file import load_model
+    from pcastream.operations.manage import import_model
 
-    _tagged(open_store().tag(load_model(Path(file), quoted(file)), name), as_json)
+    _print_tagged(import_model(open_store(), Path(file), quoted(file), name), as_json)
 
 
 @models.command()
@@ -106,17 +107,16 @@ def import_(file: str, name: str | None, as_json: bool) -> None:
 @json_flag
 def remove(model: str, as_json: bool) -> None:
     """Remove a name, or by its id a model that has no name."""
-    report = open_store().remove(model)
-    _say(
-        report,
-        f"Removed {model}" + f". Its model, {report['model']}, stays until it is pruned." * bool(report["name"]),
-        as_json,
-    )
+    from pcastream.operations.manage import remove_model
+
+    answer = remove_model(open_store(), model)
+    rest = f". Its model, {answer.model}, stays until it is pruned." if answer.name else ""
+    _say(answer, f"Removed {model}{rest}", as_json)
 
 
 @models.command()
 @json_flag
 def prune(as_json: bool) -> None:
     """Empty the cache, and drop every model that has no name."""
-    freed = open_store().prune()
-    _say({**freed}, f"Removed {freed['files']:,} files, {format_size(freed['bytes'])} in all", as_json)
+    files, size = open_store().prune()
+    _say({"files": files, "bytes": size}, f"Removed {files:,} files, {format_size(size)} in all", as_json)

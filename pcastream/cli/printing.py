@@ -16,10 +16,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def print_json(report: Any) -> None:
+def print_json(answer: Any) -> None:
     from pcastream.operations.answers import to_json
 
-    click.echo(to_json(report))
+    click.echo(to_json(answer))
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -38,11 +38,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequ
         click.echo("  ".join(cells).rstrip())
 
 
-def headline(report: dict[str, Any]) -> str:
-    rows = "" if report["n"] is None else f"{report['n']:,} rows, "
-    name = f" ({report['name']})" if report.get("name") else ""
-    kept = f"k = {report['k']:,} explains {report['explained']:.1%}"
-    return f"Model {report['model']}{name}: {rows}{report['p']:,} variables; {kept}"
+def headline(model: str, name: str | None, n: int | None, p: int, k: int, explained: float) -> str:
+    rows, called = "" if n is None else f"{n:,} rows, ", f" ({name})" if name else ""
+    return f"Model {model}{called}: {rows}{p:,} variables; k = {k:,} explains {explained:.1%}"
 
 
 def print_scree(scree: Any, k: int) -> None:
@@ -62,10 +60,7 @@ def print_scree(scree: Any, k: int) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int | None], None]]:
-    """A bar on standard error, if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
+    """A bar on standard error."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 

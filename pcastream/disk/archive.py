@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pcastream.disk.atomic import atomic_file
-from pcastream.stats import Array
+from pcastream.stats import Array, Packed
 
 
 class DamagedArchiveError(Exception):
@@ -59,3 +59,9 @@ def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
         if entry.read(1):  # reaching the end is also what checks the CRC
             raise ValueError("bytes after the array")
     return array
+
+
+def joined(*parts: Packed) -> Packed:
+    """The JSON values and the arrays of several packed things, together."""
+    meta = {name: value for part in parts for name, value in part[0].items()}
+    return meta, {name: array for part in parts for name, array in part[1].items()}

@@ -1,23 +1,27 @@
-"""A function of rows, applied to a whole source in order: bulk projection and import."""
+"""A function of rows, applied to a whole source in order: for bulk projection and import."""
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from operator import add
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pcastream.engine import Progress
-from pcastream.engine.graph import Arrival, BlockIterator, Work, counted, fold
+from pcastream.engine import Progress, reporting
+from pcastream.engine.blocks import BlockIterator
+from pcastream.engine.graph import Reduction
+from pcastream.engine.passes import Pass
 from pcastream.engine.plan import MemoryNeeds, plan_pass
-from pcastream.engine.runners import open_runner, runs_here
+from pcastream.engine.runners import cluster_notices, open_runner
+from pcastream.errors import Notice, counted
 from pcastream.options import RunOptions
 from pcastream.rows.arrays import take_columns, unmasked
+from pcastream.rows.batch import Batch
+from pcastream.rows.pipeline import Pipeline
+from pcastream.rows.refusals import refusal
 from pcastream.rows.schema import Schema
-from pcastream.rows.variables import refuse_value
 from pcastream.sources.shards.base import Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
@@ -25,75 +29,67 @@ from pcastream.stats import Array
 from pcastream.stats.values import BadValueError, is_sparse
 
 T = TypeVar("T")
+Mapped = tuple[T, Mapping[str, Array], Counter[Notice]]  # one batch's result, extras and counts
 
 
-@dataclass(frozen=True, eq=False)
-class Mapped(Generic[T]):
-    result: T
-    kept: tuple[Array, ...]  # the verbatim columns, then the series
-    notes: Counter[str]
-
-
-def _map(function: Callable[[Any], T], arrivals: Iterator[Arrival]) -> list[Mapped[T]]:
+def _map(function: Callable[[Any], T], batches: Iterator[Batch]) -> list[Mapped[T]]:
     results = []
-    for arrival in arrivals:
-        results.append(
-            Mapped(function(arrival.batch.values), arrival.batch.verbatim + arrival.series, arrival.batch.notes)
-        )
-        del arrival
+    for batch in batches:
+        results.append((function(batch.values), batch.extras, batch.counts))
+        del batch
     return results
 
 
-class Mapping(Generic[T]):
-    """Making one plans the memory; iterating runs the pass. `notes` fills as it goes."""
+class RowMapper:
+    """Making one plans the memory, or refuses. `map` then runs the pass."""
 
     def __init__(
         self,
-        dataset: Source,
+        source: Source,
         selection: Selection,
-        function: Callable[[Any], T],
+        side_columns: Mapping[str, SideColumn],
         needs: MemoryNeeds,
         running: RunOptions,
-        progress: Progress,
-        series: list[SideColumn] | None = None,
     ) -> None:
-        self._dataset, self._running, self._progress = dataset, running, progress
-        self._plan = plan_pass(dataset, selection, needs, running, sum(one.overhead for one in series or ()))
-        self._route = BlockIterator(dataset, self._plan, selection, series or ())
-        self._work: Work[list[Mapped[T]]] = Work(partial(_map, function), add, selection.columns)
-        self.notes = Counter([*self._plan.notes, *runs_here(dataset, running)])
+        self._source, self._selection, self._side_columns, self._running = source, selection, side_columns, running
+        self._plan = plan_pass(source, selection, side_columns, needs, running)
+        self._counts = Counter[Notice]()
 
-    def __iter__(self) -> Iterator[Mapped[T]]:
-        dataset, progress = self._dataset, counted(self._progress, self._dataset.rows)
-        dataset.fingerprint()
-        with open_runner(dataset, self._running, self._plan.threads) as runner:
-            for _, results in fold(dataset, self._route, self._work, self._plan, runner, progress):
+    @property
+    def notices(self) -> list[Notice]:
+        """They are complete once the pass has ended."""
+        return [*self._plan.notices, *cluster_notices(self._source, self._running), *counted(self._counts)]
+
+    def map(
+        self, pipeline: Pipeline, function: Callable[[Any], T], progress: Progress
+    ) -> Iterator[tuple[T, Mapping[str, Array]]]:
+        """For each batch: the function of its values, and its extras."""
+        source, plan = self._source, self._plan
+        source.fingerprint()
+        blocks = BlockIterator(source, plan, self._selection, self._side_columns)
+        reducer: Reduction[list[Mapped[T]]] = Reduction(partial(_map, function), add)
+        with open_runner(source, self._running, plan.threads) as runner:
+            this_pass = Pass(source, plan, runner, pipeline, self._selection.columns)
+            for _, results in this_pass.rounds(blocks, reducer, reporting(progress, source.rows)):
                 while results:
-                    self.notes += results[0].notes
-                    yield results.pop(0)
-        dataset.check_unchanged()
+                    self._counts += results[0][2]
+                    yield results.pop(0)[:2]
+        source.check_unchanged()
 
 
-def _map_block(function: Callable[[Any], Array], columns: Array, schema: Schema, block: Any, block_info: Any) -> Array:
-    values = block if is_sparse(block) else unmasked(block).reshape(len(block), schema.width)
-    try:
-        return function(take_columns(values, columns))
-    except BadValueError as bad:
-        row = block_info[0]["array-location"][0][0] + bad.row
-        refuse_value(bad.value, f"row {row}", schema.label(columns[bad.column]))
-
-
-def map_lazily(array: Any, axis: int, columns: Array, schema: Schema, function: Callable[[Any], Array]) -> Any:
-    """A Dask array of the function's results. Nothing is read until it is computed."""
-    import dask.array
-
-    rows = dask.array.moveaxis(array, axis, 0)
+def map_lazily(rows: Any, columns: Array, schema: Schema, pipeline: Pipeline, function: Callable[[Any], Array]) -> Any:
+    """The same for a Dask array of rows, as a Dask array. Nothing is read until it is computed."""
     rows = rows[:, None] if rows.ndim == 1 else rows
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
     empty = function(np.empty((0, len(columns))))
 
     def apply(block: Any, block_info: Any = None) -> Array:
-        return _map_block(function, columns, schema, block, block_info)
+        values = block if is_sparse(block) else unmasked(block).reshape(len(block), schema.width)
+        try:
+            return function(pipeline.on_values(take_columns(values, columns)))
+        except BadValueError as bad:
+            row = block_info[0]["array-location"][0][0] + bad.row
+            raise refusal(bad, f"row {row}", lambda column: schema.label(columns[column])) from None
 
     chunks, flattened = (rows.chunks[0], (empty.shape[1],)), list(range(2, rows.ndim))
     return rows.map_blocks(apply, chunks=chunks, drop_axis=flattened, meta=empty, name=f"project-{uuid.uuid4().hex}")

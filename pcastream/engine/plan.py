@@ -1,20 +1,26 @@
 """Threads and block sizes that keep a pass within `memory`: a pure function of the source's layout."""
 
-from collections.abc import Callable, Iterator
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pcastream.engine.machine import memory_limit, thread_limit
-from pcastream.errors import LimitError, quoted
+from pcastream.errors import LimitError, Notice
 from pcastream.options import RunOptions, format_size
 from pcastream.sources.shards.base import Layout, Selection
+from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
 
 # What the allocator and the BLAS keep for themselves, in all and for each thread.
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
 _SPARSE_ROWS = 1 << 16
 _MOST_REREADS = 32
-FEWER_COLUMNS = "or use fewer columns, or `method` iterative with a `k`"
+# Rough speeds of one core, which only size the rounds.
+_FLOPS_PER_SECOND, _SECONDS_PER_DENSE_VALUE, _SECONDS_PER_SPARSE_COLUMN = 4e10, 6e-9, 2e-10
+# A block this large hides the cost of the calls that read it. A format that is read by column makes many more calls.
+_BLOCK_BYTES, _BLOCK_BYTES_BY_COLUMN = 4 << 20, 32 << 20
+_TASK_PER_MERGE = 60  # a task runs at least this many times as long as merging its result takes
 SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
@@ -30,21 +36,24 @@ class MemoryNeeds:
     flops: float = 0  # for each row
     merge: float = 0  # seconds that it costs to start a task and merge its result
     least_tile: int = 1  # a smaller one would cost much time and save little memory
+    cure: str = SMALLER_CHUNKS  # the advice if `afterwards` is what does not fit
 
 
 @dataclass(frozen=True)
 class Plan:
-    threads: int
-    tile: int
-    wanted_rows: int
-    rereads: int  # above 1, a band is read in so many parts, and its chunks are decoded for each
-    shared: bool  # there are too few parts to read at once, so one thread reads and all compute
-    memory: int
-    peak: int
-    task_rows: float  # rows for one task, which take about a second
-    run_bytes: float  # the most that a run may hold in blocks already read, or in results
-    output: float = 0
-    notes: tuple[str, ...] = ()
+    """How a pass is cut up, and the most memory that it takes."""
+
+    wanted_rows: int  # in a block, before that is rounded to a shard's bands
+    threads: int = 1
+    tile: int = 1  # the rows that a kernel takes at a time
+    rereads: int = 1  # above 1, a band is read in so many parts, and its chunks are decoded for each
+    shared: bool = False  # there are too few parts to read at once, so one thread reads and all compute
+    memory: int = 0
+    peak: int = 0
+    task_rows: float = math.inf  # rows for one task, which take about a second
+    round_bytes: float = 0  # the most that a round may hold in blocks already read, or in results
+    output: float = 0  # bytes of result for each row
+    notices: tuple[Notice, ...] = ()
 
     def block_rows(self, layout: Layout) -> int:
         if layout.sparse:
@@ -58,9 +67,6 @@ class Plan:
         lone = rows == layout.band and layout.lone_row_bytes is not None
         return layout.overhead + rows * (layout.lone_row_bytes if lone else layout.row_bytes)  # type: ignore[operator]
 
-    def described(self) -> dict[str, Any]:
-        return {"threads": self.threads, "memory": self.memory, "peak": self.peak}
-
 
 def _choices(most_threads: int, needs: MemoryNeeds, divisible: bool) -> Iterator[tuple[int, int, int]]:
     """Threads, tile and rereads, the quickest first."""
@@ -72,54 +78,71 @@ def _choices(most_threads: int, needs: MemoryNeeds, divisible: bool) -> Iterator
         yield 1, max(needs.least_tile, needs.tile // 16), rereads
 
 
-def plan_pass(dataset: Source, selection: Selection, needs: MemoryNeeds, running: RunOptions, beside: int = 0) -> Plan:
-    """`beside` is what reading weights or ids holds."""
-    by_shard = [shard.layout(selection) for shard in dataset.shards]
-    layouts, memory, rows = set(by_shard), memory_limit(running), dataset.rows
-    widest = max(1.0, *(layout.row_bytes for layout in layouts))
-    pieces = sum(
-        layout.pieces or (1 << 30 if shard.rows is None else -(-shard.rows // layout.band))
-        for shard, layout in zip(dataset.shards, by_shard, strict=True)
+def _wanted_rows(tile: int, needs: MemoryNeeds, layouts: set[Layout], columns: int) -> int:
+    """The rows in a block. It shrinks with the tile, when memory is short."""
+    row_bytes = max(1.0, *(layout.row_bytes for layout in layouts))
+    block_bytes = _BLOCK_BYTES_BY_COLUMN if any(layout.by_column for layout in layouts) else _BLOCK_BYTES
+    worth_the_calls = max(tile, tile * int(block_bytes / max(row_bytes, 8 * columns) / needs.tile))
+    # When a few columns are chosen from very many, a tile's worth of whole rows would be too large.
+    most = int(tile * max(_BLOCK_BYTES_BY_COLUMN / needs.tile, 48 * columns) / row_bytes)
+    return max(1, min(worth_the_calls, most))
+
+
+def _pass_bytes(plan: Plan, needs: MemoryNeeds, source: Source, layouts: set[Layout], parts: int) -> float:
+    """What a pass holds while it runs. `parts` is how many blocks can be read at the same time."""
+    threads, lazy = plan.threads, any(shard.lazy for shard in source.shards)
+    block = max(map(plan.block_rows, layouts))
+    reading = min(threads + lazy, max(1, parts)) * max(map(plan.read_bytes, layouts))
+    if plan.shared and any(layout.streamed for layout in layouts):
+        reading += 2 * threads * block * max(1.0, *(layout.row_bytes for layout in layouts))
+    results = 4 * threads * min(block, source.rows or block) * needs.output  # this round's and the next one's, twice
+    computing = (threads + 2 * lazy) * (needs.thread(plan.tile) + THREAD_SLACK)  # Dask's results wait to be merged
+    return reading + max(layout.shared for layout in layouts) + results + needs.driver + computing
+
+
+def plan_pass(
+    source: Source,
+    selection: Selection,
+    side_columns: Mapping[str, SideColumn],
+    needs: MemoryNeeds,
+    running: RunOptions,
+) -> Plan:
+    """The quickest plan that stays within `memory`. Refuses, with the least that would do, if there is none."""
+    by_shard = [shard.layout(selection) for shard in source.shards]
+    layouts, memory, rows = set(by_shard), memory_limit(running), source.rows
+    parts = sum(
+        layout.pieces or (sys.maxsize if shard.rows is None else -(-shard.rows // layout.band))
+        for shard, layout in zip(source.shards, by_shard, strict=True)
     )
-    lazy = any(shard.lazy for shard in dataset.shards)
-    seconds = needs.flops / 4e10 + dataset.schema.width * (2e-10 if all(a.sparse for a in layouts) else 6e-9)
-    most_threads = most_threads_for(dataset, running)
-    least, call_bytes = None, (32 if any(layout.by_column for layout in layouts) else 4) << 20
-    for threads, tile, rereads in _choices(most_threads, needs, any(layout.divisible for layout in layouts)):
-        worth_a_call = max(tile, tile * int(call_bytes / max(widest, 8 * len(selection.columns)) / needs.tile))
-        wanted = max(
-            1, min(worth_a_call, int(tile * max((32 << 20) / needs.tile, 48 * len(selection.columns)) / widest))
-        )
-        shared = pieces < threads and not lazy
-        plan = Plan(threads, min(tile, rows or tile), wanted, rereads, shared, memory, 0, 0, 0, needs.output)
+    lazy, least = any(shard.lazy for shard in source.shards), math.inf
+    beside = sum(column.overhead for column in side_columns.values())
+    for threads, tile, rereads in _choices(most_threads_for(source, running), needs, any(a.divisible for a in layouts)):
+        wanted = _wanted_rows(tile, needs, layouts, len(selection.columns))
         if rows is not None and rows < wanted:
-            plan = replace(plan, wanted_rows=max(1, rows, *(layout.band for layout in layouts)))
-        block = max(map(plan.block_rows, layouts))
-        reading = min(threads + lazy, max(1, pieces)) * max(map(plan.read_bytes, layouts))
-        if shared and any(layout.streamed for layout in layouts):
-            reading += 2 * threads * block * widest
-        results = 4 * threads * min(block, rows or block) * needs.output
-        during = reading + max(layout.shared for layout in layouts) + beside + results + needs.driver
-        during += (threads + 2 * lazy) * (needs.thread(plan.tile) + THREAD_SLACK)
+            wanted = max(1, rows, *(layout.band for layout in layouts))
+        shared = parts < threads and not lazy
+        plan = Plan(wanted, threads, min(tile, rows or tile), rereads, shared, memory, output=needs.output)
+        during = _pass_bytes(plan, needs, source, layouts, parts) + beside
         peak = int(SLACK + max(during, needs.afterwards))
-        least = min(peak, least or peak)
-        if peak <= memory:
-            holds = needs.output or shared or rows is None
-            spare = min((memory - peak) / 4, (16 << 20) * (1 + 200 * needs.merge + 15 * lazy))
-            return replace(
-                plan,
-                peak=int(SLACK + max(during + 4 * spare * bool(holds), needs.afterwards)),
-                task_rows=max(1.0, 60 * needs.merge) / seconds,
-                run_bytes=spare,
-                notes=_notes(dataset, by_shard, rereads),
-            )
-    assert least is not None
-    raise too_little_memory(least, memory, FEWER_COLUMNS if needs.afterwards + SLACK >= least else SMALLER_CHUNKS)
+        least = min(peak, least)
+        if peak > memory:
+            continue
+        # Longer rounds hide the cost of merging, and share more of a Dask array's inputs.
+        spare = min((memory - peak) / 4, (16 << 20) * (1 + 200 * needs.merge + 15 * lazy))
+        if needs.output or shared or rows is None:  # these hold a round's blocks or results
+            peak = int(SLACK + max(during + 4 * spare, needs.afterwards))
+        per_value = _SECONDS_PER_SPARSE_COLUMN if all(layout.sparse for layout in layouts) else _SECONDS_PER_DENSE_VALUE
+        row_seconds = needs.flops / _FLOPS_PER_SECOND + source.schema.width * per_value
+        task_rows = max(1.0, _TASK_PER_MERGE * needs.merge) / row_seconds
+        return replace(
+            plan, peak=peak, task_rows=task_rows, round_bytes=spare, notices=_notices(source, by_shard, rereads)
+        )
+    raise too_little_memory(least, memory, needs.cure if needs.afterwards + SLACK >= least else SMALLER_CHUNKS)
 
 
-def most_threads_for(dataset: Source, running: RunOptions) -> int:
+def most_threads_for(source: Source, running: RunOptions) -> int:
     """On a cluster, `memory` is for each thread of a worker, so the plan is that of one."""
-    return 1 if running.scheduler and dataset.portable else thread_limit(running)
+    return 1 if running.scheduler and source.portable else thread_limit(running)
 
 
 def too_little_memory(needed: float, memory: int, cure: str) -> LimitError:
@@ -129,11 +152,12 @@ def too_little_memory(needed: float, memory: int, cure: str) -> LimitError:
     )
 
 
-def _notes(dataset: Source, layouts: list[Layout], rereads: int) -> tuple[str, ...]:
+def _notices(source: Source, layouts: list[Layout], rereads: int) -> tuple[Notice, ...]:
     advice = next((layout.advice for layout in layouts if layout.advice), None)
     if rereads > 1:
         advice = f"has chunks so tall that each is decoded {rereads} times to stay within `memory`"
     if advice is None:
         return ()
-    shape = (max(1, (4 << 20) // dataset.schema.width), dataset.schema.width)
-    return (f"{quoted(dataset.name)} {advice}. Chunks of about {shape} read best; `pcastream import` writes such.",)
+    shape = (max(1, (4 << 20) // source.schema.width), source.schema.width)
+    text = "{source:quoted} {cause}. Chunks of about {chunks} read best; `pcastream import` writes such."
+    return (Notice("slow_chunks", text, source=source.name, cause=advice, chunks=shape),)

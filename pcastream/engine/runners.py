@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 from pcastream.engine.machine import blas_threads, use_one_blas_thread
-from pcastream.errors import Error, UnavailableError, quoted, require
+from pcastream.errors import Error, Notice, UnavailableError, quoted, require
 from pcastream.options import RunOptions
 from pcastream.sources.source import Source
 
@@ -31,18 +31,18 @@ class RowCounter:
 
 
 class Runner(Protocol):
-    lanes: int  # tasks that run at once
+    threads: int  # tasks that run at once
     counter: RowCounter | None  # None where tasks run in other processes
 
     def start(self, graph: dict[Any, Any], key: Any) -> Any: ...
 
-    def result(self, started: Any, tick: Callable[[], None]) -> Any:
-        """Wait for a graph, calling `tick` now and then."""
+    def result(self, started: Any, report: Callable[[], None]) -> Any:
+        """Wait for a graph, calling `report` now and then."""
 
 
 class _Threads:
     def __init__(self, threads: int, stack: ExitStack) -> None:
-        self.lanes = threads
+        self.threads = threads
         self.counter: RowCounter | None = RowCounter()
         self._pool = stack.enter_context(ThreadPoolExecutor(threads, "pcastream", use_one_blas_thread))
         # A thread of its own schedules, so that the caller can read or write meanwhile.
@@ -62,9 +62,9 @@ class _Threads:
         with blas_threads(1):
             return get(graph, key, pool=self._pool, callbacks=[(None, None, check, None, None)])
 
-    def result(self, started: Any, tick: Callable[[], None]) -> Any:
+    def result(self, started: Any, report: Callable[[], None]) -> Any:
         while not wait([started], _POLL).done:
-            tick()
+            report()
         return started.result()
 
 
@@ -77,17 +77,17 @@ class _Cluster:
             client.wait_for_workers(1, timeout=2 * _WAIT_FOR_CLUSTER)
         except TimeoutError:
             raise UnavailableError("The Dask scheduler has no workers. Start some, or leave `scheduler` out.") from None
-        self.lanes = max(1, sum(client.nthreads().values()))
+        self.threads = max(1, sum(client.nthreads().values()))
 
     def start(self, graph: dict[Any, Any], key: Any) -> Any:
         with self._failures():
             return self._client.get(graph, key, sync=False)
 
-    def result(self, started: Any, tick: Callable[[], None]) -> Any:
+    def result(self, started: Any, report: Callable[[], None]) -> Any:
         idle, polls = 0.0, 0
         with self._failures():
             while not started.done():
-                tick()
+                report()
                 if self._client.status != "running":
                     raise ConnectionError
                 try:
@@ -114,9 +114,9 @@ class _Cluster:
                 raise UnavailableError("The Dask scheduler was lost. Start it again, and repeat the call.") from error
             raise
 
-    def check_visible(self, dataset: Source) -> None:
+    def check_visible(self, source: Source) -> None:
         """A worker that cannot see a store would read its chunks as absent, which is no error to Zarr."""
-        probes = [(shard.name, probe) for shard in dataset.shards if (probe := shard.probe())]
+        probes = [(shard.name, probe) for shard in source.shards if (probe := shard.probe())]
         with self._failures():
             unseen = self._client.run(_first_unseen, probes[:: -(-len(probes) // 50) or 1]) if probes else {}
         if name := next(filter(None, unseen.values()), None):
@@ -136,19 +136,20 @@ def _users_client() -> Any:
         return None
 
 
-def runs_here(dataset: Source, running: RunOptions) -> list[str]:
+def cluster_notices(source: Source, running: RunOptions) -> list[Notice]:
     """A warning if `scheduler` cannot be honoured."""
-    if running.scheduler and not dataset.portable:
-        return ["This ran here, not on the cluster: workers cannot share a CSV file or data in memory. Import it."]
+    if running.scheduler and not source.portable:
+        text = "This ran here, not on the cluster: workers cannot share a CSV file or data in memory. Import it."
+        return [Notice("ran_locally", text)]
     return []
 
 
 @contextmanager
-def open_runner(dataset: Source, running: RunOptions, threads: int) -> Iterator[Runner]:
+def open_runner(source: Source, running: RunOptions, threads: int) -> Iterator[Runner]:
     with ExitStack() as stack:
         # A Dask array may live on its owner's cluster, so it goes where Dask would send it.
-        client = _users_client() if all(shard.lazy for shard in dataset.shards) and not running.threads else None
-        if running.scheduler and not runs_here(dataset, running):
+        client = _users_client() if all(shard.lazy for shard in source.shards) and not running.threads else None
+        if running.scheduler and source.portable:
             try:
                 client = require("distributed", "cluster").Client(
                     running.scheduler, timeout=_WAIT_FOR_CLUSTER, set_as_default=False
@@ -160,5 +161,5 @@ def open_runner(dataset: Source, running: RunOptions, threads: int) -> Iterator[
             yield _Threads(threads, stack)
         else:
             cluster = _Cluster(client)
-            cluster.check_visible(dataset)
+            cluster.check_visible(source)
             yield cluster

@@ -8,13 +8,15 @@ import numpy as np
 
 from pcastream.disk import archive
 from pcastream.disk.atomic import atomic_file
-from pcastream.errors import ModelFileError, ModelNotFoundError, quoted
-from pcastream.model.packing import unpack
-from pcastream.model.state import ModelSettings, ModelState
-from pcastream.options import SumOptions
+from pcastream.disk.hashing import content_hash
+from pcastream.errors import ModelFileError, ModelNotFoundError, listed, quoted
+from pcastream.model.settings import unpack_settings
+from pcastream.model.state import ID_LENGTH, ModelState
+from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
+from pcastream.stats.sums import unpack_sums
 
 FORMAT = "pcastream-model"
 VERSION = 1
@@ -35,17 +37,22 @@ def load_model(file: Path | BinaryIO, what: str, most_bytes: int | None = None) 
     meta, arrays = _read(file, what, None, most_bytes)
     try:
         _check(meta, arrays)
-        recipe = ModelSettings(
-            column_weights=arrays.get("column_weights"), **{name: meta[name] for name in ModelSettings().settings()}
-        )
         spectrum = Spectrum(arrays["eigenvalues"], arrays["components"], meta["total_variance"], meta["residual"])
-        state = ModelState(*unpack(meta, arrays), recipe, spectrum)
+        state = ModelState(
+            Variables.unpack(meta, arrays), unpack_sums(meta, arrays), unpack_settings(meta, arrays), spectrum
+        )
         _require(state.sums.divisor > 0, "its weights leave no covariance")
-        _require(state.id == meta["id"], "its contents do not match its id")
+        stored = {name: value for name, value in meta.items() if name not in ("format", "version", "id")}
+        _require(content_hash(stored, arrays)[:ID_LENGTH] == meta["id"], "its contents do not match its id")
     except archive.DamagedArchiveError as error:
         raise _refusal(what, str(error)) from error
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise _refusal(what, "an entry is absent or of the wrong kind") from error
+    # To ignore a later release's setting would give other scores than that release does.
+    known_meta, known_arrays = state.contents()
+    if unknown := sorted((stored.keys() - known_meta.keys()) | (arrays.keys() - known_arrays.keys())):
+        raise ModelFileError(f"{what} has {listed(unknown)}, which this release does not know. Upgrade pcastream.")
+    vars(state)["id"] = meta["id"]  # spares the cached property a second hash
     return state
 
 
@@ -91,7 +98,6 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
         all(type(meta[name]) is int and 0 <= meta[name] < 2**63 for name in ("n", "p", "k", "width")), "bad counts"
     )
     _require(all(type(meta[name]) is bool for name in ("center", "scale")), "bad options")
-    SumOptions.parse({name: meta[name] for name in ("missing", "half_life", "precision")})
     totals = [meta["weight"], meta["weight2"], meta["total_variance"], meta["residual"] or 0]
     _require(all(0 <= total < math.inf for total in totals) and meta["weight2"] > 0, "a total is not finite")
 

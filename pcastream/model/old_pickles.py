@@ -4,10 +4,11 @@ import sys
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from pcastream.model.state import ModelSettings, ModelState
+from pcastream.model.state import ModelState
+from pcastream.options import ModelSettings
 from pcastream.rows.grid import Coordinate, Grid
 from pcastream.rows.variables import Variables
-from pcastream.stats.sums import Sums
+from pcastream.stats.sums import unpack_sums
 
 _MOVED = {
     "pcastream.solution": ("Solution", "Recipe"),
@@ -27,5 +28,5 @@ def migrated(old: Any) -> ModelState:
     grid = old.variables.grid
     grid = grid and Grid(grid.dims, grid.shape, {name: Coordinate(**vars(c)) for name, c in grid.coords.items()})
     variables = Variables(**vars(old.variables) | {"grid": grid})
-    sums = Sums(**vars(old.sums))
+    sums = unpack_sums(vars(old.sums), vars(old.sums))
     return ModelState(variables, sums, ModelSettings(**vars(old.recipe)), old.spectrum, old.sample)

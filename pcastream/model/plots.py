@@ -4,12 +4,10 @@ import io
 import threading
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pcastream.disk.atomic import atomic_file
 from pcastream.errors import DataError, OptionError, quoted, require
 from pcastream.model.state import ModelState
 from pcastream.options import COUNT
@@ -249,9 +247,3 @@ def render(kind: str, state: ModelState, form: str, **options: Any) -> bytes:
         _PLOTS[kind](state, ax=figure.subplots(), **options)
         figure.savefig(drawn, format=form, metadata={"Creator": "pcastream", "Date": None} if form == "svg" else None)
     return drawn.getvalue()
-
-
-def save(kind: str, state: ModelState, path: Path, **options: Any) -> None:
-    drawn = render(kind, state, path.suffix[1:].lower(), **options)
-    with atomic_file(path, durable=False) as file:
-        file.write(drawn)

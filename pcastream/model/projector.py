@@ -1,52 +1,38 @@
-"""A model and projection options, joined into one function of rows. All three doors project through it."""
+"""A model and the projection options, as one function of rows. All three doors project through it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from pcastream.errors import DataError
+from pcastream.errors import DataError, Notice
+from pcastream.model.notices import diagnosis_notices
+from pcastream.model.projection import Projection
 from pcastream.model.state import ModelState
 from pcastream.options import ScoreOptions
 from pcastream.rows.memory import Rows
-from pcastream.rows.variables import Variables, refuse_value
+from pcastream.rows.refusals import refusal
 from pcastream.stats import Array
-from pcastream.stats.monitoring import Contributions, Diagnosis
-from pcastream.stats.values import BadValueError, mark_missing, numeric_markers
+from pcastream.stats.linear_map import TILE_CELLS
+from pcastream.stats.values import BadValueError
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class Scored:
-    scores: Array
-    diagnosis: Diagnosis | None = None
-    predictions: "Array | None" = None
+class Projector:
+    """Making one checks the options against the model. Calling it projects an (m, p) matrix, dense or CSR.
 
-    @classmethod
-    def joined(cls, parts: list["Scored"]) -> "Scored":
-        def join(arrays: Iterable[Any]) -> Any:
-            found = list(arrays)
-            return None if found[0] is None else np.concatenate(found)
+    A diagnosis names each row's largest contributor, or with `contributions` holds every variable's part.
+    """
 
-        diagnoses = [part.diagnosis for part in parts if part.diagnosis]
-        diagnosis = None
-        if diagnoses:
-            rows = {name: join(getattr(one, name) for one in diagnoses) for name in ("t2", "q", "outlier")}
-            contributions = Contributions(*map(join, zip(*(one.contributions for one in diagnoses), strict=True)))
-            diagnosis = replace(diagnoses[0], contributions=contributions, **rows)
-        return cls(join(part.scores for part in parts), diagnosis, join(part.predictions for part in parts))
-
-
-class Scorer:
-    """Making one checks the options against the model, before any row is read."""
-
-    def __init__(self, state: ModelState, options: ScoreOptions) -> None:
-        self.state, self.options = state, options
+    def __init__(self, state: ModelState, options: ScoreOptions, *, contributions: bool = False) -> None:
+        self.state, self.options, self._keeps_contributions = state, options, contributions
         self.k = state.count(options.k)
-        self.limits = state.limits(self.k, options.alpha) if options.diagnose else None
-        self.warnings = state.diagnosis_warnings(self.k) if options.diagnose else []
+        self.notices: list[Notice] = []
+        if options.diagnose:
+            state.limits(self.k, options.alpha)  # refuses a model that has none, before any row is read
+            self.notices = diagnosis_notices(state, self.k)
         self._predict = state.predictor(self.k) if options.predict else None
 
     def scores(self, x: Any) -> Array:
@@ -62,20 +48,46 @@ class Scorer:
             except FloatingPointError:
                 raise DataError("A score is too large for float32. Set `dtype` to float64.") from None
 
-    def __call__(self, x: Any) -> Scored:
-        scores, diagnosis = self.scores(x), None
-        if self.options.diagnose:
-            diagnosis = self.state.diagnose(self.state.linear_map.standardised(x), self.k, self.options.alpha)
-        return Scored(scores, diagnosis, self._predict(x) if self._predict else None)
+    def __call__(self, x: Any) -> Projection:
+        # A diagnosis holds several (m, p) arrays, so it takes a few rows at a time.
+        step = max(16, TILE_CELLS // x.shape[1])
+        if not self.options.diagnose or x.shape[0] <= step:
+            return self._project(x)
+        parts = []
+        for start in range(0, x.shape[0], step):
+            try:
+                parts.append(self._project(x[start : start + step]))
+            except BadValueError as bad:
+                raise bad.at(start + bad.row, bad.column) from None
+        return Projection.concatenate(parts)
+
+    def _project(self, x: Any) -> Projection:
+        found = Projection(self.scores(x))
+        if self._predict:
+            found = replace(found, predictions=self._predict(x), targets=tuple(self.state.variables.targets))
+        return self._diagnosed(found, x) if self.options.diagnose else found
+
+    def _diagnosed(self, projection: Projection, x: Any) -> Projection:
+        found = self.state.diagnose(self.state.linear_map.standardised(x), self.k, self.options.alpha)
+        parts = {name: part for name, part in found.contributions._asdict().items() if part is not None}
+        diagnostics = {name: getattr(found, name) for name in (*parts, "outlier")}
+        projection = replace(projection, limits={"t2_limit": found.t2_limit, "q_limit": found.q_limit})
+        if self._keeps_contributions:
+            return replace(projection, diagnostics=diagnostics, contributions=parts)
+        for name, part in parts.items():
+            largest = zip(part.argmax(1), np.isnan(diagnostics[name]), strict=True)
+            causes = (None if dropped else self.state.variables.label(column) for column, dropped in largest)
+            diagnostics[f"{name}_cause"] = np.fromiter(causes, object, len(part))
+        return replace(projection, diagnostics=diagnostics)
 
 
-def apply_to_rows(function: Callable[[Any], T], rows: Rows, variables: Variables) -> T:
-    """Match rows in memory to the model's variables, and call `function` on them."""
+def apply_to_rows(function: Callable[[Any], T], rows: Rows, state: ModelState) -> T:
+    """The short cut for rows in memory: match and prepare them, and call `function`, with no plan or graph."""
+    variables = state.variables
     rows.check_names(variables)
-    as_they_are = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
-    positions: Any = range(variables.p) if as_they_are else variables.locate(rows.schema)
+    in_model_order = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
+    positions: Any = range(variables.p) if in_model_order else variables.locate(rows.schema)
     try:
-        values = rows.array if as_they_are else rows.numbers(positions)
-        return function(mark_missing(numeric_markers(variables.na), values) if variables.na else values)
+        return function(state.pipeline.on_values(rows.array if in_model_order else rows.numbers(positions)))
     except BadValueError as bad:
-        refuse_value(bad.value, f"row {bad.row}", rows.schema.label(positions[bad.column]))
+        raise refusal(bad, f"row {bad.row}", lambda column: rows.schema.label(positions[column])) from None

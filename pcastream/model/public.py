@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pcastream.errors import DataError, InputError, quoted, require
+from pcastream.errors import DataError, InputError, Notice, quoted, require
 from pcastream.model.file import load_model, save_model, write_model
 from pcastream.model.old_pickles import migrated
-from pcastream.model.projector import Scorer, apply_to_rows
+from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.state import ModelState
 from pcastream.options import COUNT, FLAG, ScoreOptions
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
@@ -35,9 +35,9 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def warn_all(messages: Iterable[str], stacklevel: int = 3) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=stacklevel)
+def warn_all(notices: Iterable[Notice | str], stacklevel: int = 3) -> None:
+    for notice in notices:
+        warnings.warn(str(notice), stacklevel=stacklevel)
 
 
 class Model:
@@ -82,8 +82,7 @@ class Model:
     def sum_xx(self) -> Array:
         """Σxxᵀ, (p, p), weighted if the fit was."""
         self._state.need_rows("Σxxᵀ")
-        self._state.need_full_sums("Σxxᵀ")
-        matrix = self._state.sums.scatter(center=False)[: self.p, : self.p]
+        matrix = self._state.full_sums("Σxxᵀ").scatter(center=False)[: self.p, : self.p]
         return (matrix + matrix.T) / 2
 
     @property
@@ -133,8 +132,8 @@ class Model:
 
     def project(self, rows: Any, k: int | None = None, whiten: bool = False, dtype: Any = "float64") -> Any:
         """(m, k) scores of m rows, or (k,) of a single one. A Dask array gives a Dask array."""
-        scorer = Scorer(self._state, ScoreOptions.parse({"k": k, "whiten": whiten, "dtype": dtype}))
-        return self._apply(scorer.scores, rows, lazy=True)
+        projector = Projector(self._state, ScoreOptions.parse({"k": k, "whiten": whiten, "dtype": dtype}))
+        return self._apply(projector.scores, rows, lazy=True)
 
     def reconstruct(self, scores: Any, whiten: bool = False) -> Array:
         """(m, p) rows in the original units, from scores on the leading components."""
@@ -151,10 +150,10 @@ class Model:
 
     def diagnose(self, rows: Any, k: int | None = None, alpha: float = 0.01) -> Diagnosis:
         """Hotelling's T² and the residual Q of each row, their limits, and each variable's part in them."""
-        scorer = Scorer(self._state, ScoreOptions.parse({"k": k, "alpha": alpha, "diagnose": True}))
-        warn_all(scorer.warnings)
+        projector = Projector(self._state, ScoreOptions.parse({"k": k, "alpha": alpha, "diagnose": True}))
+        warn_all(projector.notices)
         z = self._apply(self._state.linear_map.standardised, rows)
-        found = self._state.diagnose(np.atleast_2d(z), scorer.k, scorer.options.alpha)
+        found = self._state.diagnose(np.atleast_2d(z), projector.k, projector.options.alpha)
         if z.ndim == 2:
             return found
         first = {f.name: v[0] if isinstance(v := getattr(found, f.name), np.ndarray) else v for f in fields(found)}
@@ -172,25 +171,25 @@ class Model:
     def _apply(self, function: Callable[[Any], Array], rows: Any, *, lazy: bool = False) -> Any:
         if is_in_memory(rows := as_one_row(rows, self._state.variables)):
             held = Rows(rows, self._state.variables.grid)
-            result = apply_to_rows(function, held, self._state.variables)
+            result = apply_to_rows(function, held, self._state)
             return result[0] if held.single else result
         from pcastream.operations.project import apply_to_source
 
-        result, notes = apply_to_source(function, rows, self._state, lazy=lazy)
-        warn_all(notes, stacklevel=4)
+        result, notices = apply_to_source(function, rows, self._state, lazy=lazy)
+        warn_all(notices, stacklevel=4)
         return result
 
     def refit(self, **options: Any) -> "Model":
         """A new model from the same sums. Of k, variance, center, scale and column_weights, those not given stay."""
-        from pcastream.api import refit
+        from pcastream.api import refit_model
 
-        return refit(self, options)
+        return refit_model(self, options)
 
     def update(self, rows: Any, **options: Any) -> "Model":
         """A new model with these rows, or any source, added. It takes `weights` and the reading and running options."""
-        from pcastream.api import update
+        from pcastream.api import update_model
 
-        return update(self, rows, options)
+        return update_model(self, rows, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one .npz file."""
@@ -230,7 +229,7 @@ class Model:
             self._state = migrated(pickled[1]["_solution"])
         else:
             sample = pickled["sample"] and Sample(**pickled["sample"])
-            self._state = load_model(io.BytesIO(pickled["file"]), "The pickle").having(sample)
+            self._state = load_model(io.BytesIO(pickled["file"]), "The pickle").with_sample(sample)
 
     def __repr__(self) -> str:
         explained = self.scree().cumulative[self.k - 1]

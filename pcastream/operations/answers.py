@@ -1,108 +1,285 @@
-"""The objects that `--json` prints and the service answers. Arrays stay arrays until `to_json`."""
+"""The objects that `--json` prints and the service answers. The OpenAPI schemas come from these types.
+
+Arrays stay NumPy arrays until `to_json`. A field that is UNSET is left out.
+"""
 
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import orjson
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from pcastream.model.projector import Scored
+from pcastream.errors import Notice
+from pcastream.model.projection import Projection
 from pcastream.model.state import ModelState
-from pcastream.stats import Array
-from pcastream.stats.scree import Scree
+from pcastream.options import ModelSettings
 
-Report = dict[str, Any]
+_MOST_ITEMS_IN_A_NOTICE = 100
 
 
-def to_json(report: Any) -> bytes:
+def _array_schema(depth: int, *types: str) -> dict[str, Any]:
+    return (
+        {"type": "array", "items": _array_schema(depth - 1, *types)}
+        if depth
+        else {"type": list(types)}
+        if types
+        else {}
+    )
+
+
+def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
+    return schema | {"type": ["array", "null"]}
+
+
+# A missing value is NaN here, and null in JSON.
+Vector = Annotated[Any, Meta(extra_json_schema=_array_schema(1, "number", "null"))]
+Matrix = Annotated[Any, Meta(extra_json_schema=_array_schema(2, "number", "null"))]
+Values = Annotated[Any, Meta(extra_json_schema=_array_schema(1))]
+VectorOrNull = Annotated[Any, Meta(extra_json_schema=_or_null(_array_schema(1, "number", "null")))]
+MatrixOrNull = Annotated[Any, Meta(extra_json_schema=_or_null(_array_schema(2, "number", "null")))]
+ValuesOrNull = Annotated[Any, Meta(extra_json_schema=_or_null(_array_schema(1)))]
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class NoticeAnswer(Answer):
+    """A warning's stable code, its message, and the values in the message."""
+
+    code: str
+    message: str
+    fields: dict[str, Any]
+
+
+class _Warns(Answer, kw_only=True):
+    warnings: list[str]
+    notices: list[NoticeAnswer] | UnsetType = UNSET
+
+
+class _MayWarn(Answer, kw_only=True):
+    warnings: list[str] | UnsetType = UNSET
+    notices: list[NoticeAnswer] | UnsetType = UNSET
+
+
+class _ModelShape(Answer):
+    model: str
+    name: str | None
+    n: int | None
+    p: int
+    k: int
+    explained: float
+
+
+class FitAnswer(_ModelShape, kw_only=True):
+    """A model that was made. `cached` is true when no data was read."""
+
+    columns: list[str] | None
+    cached: bool
+    rows_read: int
+    seconds: float
+    warnings: list[str]
+    notices: list[NoticeAnswer] | UnsetType = UNSET
+
+
+class PlanAnswer(_Warns):
+    """What a fit would do. `memory` and `peak` are in bytes."""
+
+    dry_run: bool
+    cached: bool
+    method: str
+    rows: int | None
+    p: int
+    shards: int
+    block_rows: int
+    threads: int
+    memory: int
+    peak: int
+
+
+class ScreeAnswer(_MayWarn):
+    model: str
+    n: int | None
+    k: int
+    eigenvalues: Vector
+    pve: Vector
+    cumulative: Vector
+    total_variance: float
+    errors: VectorOrNull
+    suggested: dict[str, int]
+
+
+class SampleAnswer(Answer):
+    model: str
+    rows: Vector
+    scores: Matrix
+    pve: Vector
+    label: str | None
+    labels: ValuesOrNull
+
+
+class LoadingsAnswer(Answer):
+    model: str
+    columns: list[str] | None
+    correlation: Matrix
+    contribution: Matrix
+    cos2: Matrix
+
+
+class RegressionAnswer(Answer):
+    model: str
+    k: int
+    columns: list[str] | None
+    targets: list[str]
+    coefficients: Matrix
+    intercept: Vector
+    r2: Vector
+
+
+class ContributionsAnswer(Answer):
+    t2: Matrix
+    q: MatrixOrNull = None
+
+
+class ProjectionAnswer(_MayWarn):
+    """The scores, and whatever else was asked for."""
+
+    model: str
+    scores: Matrix
+    kept: dict[str, Values] | UnsetType = UNSET
+    predictions: Matrix = UNSET
+    t2: Vector = UNSET
+    q: VectorOrNull = UNSET
+    t2_limit: float | UnsetType = UNSET
+    q_limit: float | UnsetType | None = UNSET
+    outlier: Values = UNSET
+    contributions: ContributionsAnswer | UnsetType = UNSET
+
+
+class ReconstructionAnswer(Answer):
+    model: str
+    rows: Matrix
+
+
+class WrittenAnswer(_Warns):
+    """Scores that were written to `out`."""
+
+    model: str
+    out: str
+    n: int
+    k: int
+
+
+class ImportAnswer(_Warns):
+    out: str
+    n: int
+    p: int
+    rows_read: int
+
+
+class ListedModel(_ModelShape):
+    used: str
+
+
+class ModelsAnswer(Answer):
+    models: list[ListedModel]
+
+
+class _ModelArrays(_ModelShape):
+    names: list[str]
+    columns: list[str] | None
+    targets: list[str]
+    method: str
+    residual: float | None
+    mean: Vector
+    std: Vector
+    components: Matrix
+
+
+# It has a field for each model setting too.
+ModelAnswer: Any = msgspec.defstruct(
+    "ModelAnswer",
+    [(name, item.type) for name, item in ModelSettings.declared().items() if name != "column_weights"],
+    bases=(_ModelArrays,),
+)
+
+
+class NamingAnswer(Answer):
+    """A name that was moved or removed."""
+
+    model: str | None
+    name: str | None
+    former: str | UnsetType | None = UNSET
+
+
+class ListedSource(Answer):
+    source: str
+    format: str
+
+
+class SourcesAnswer(_Warns):
+    sources: list[ListedSource]
+    truncated: bool
+
+
+def warned(notices: Sequence[Notice], *, always: bool = True) -> dict[str, Any]:
+    """An answer's `warnings` and `notices`, as keyword arguments."""
+    if not notices:
+        return {"warnings": []} if always else {}
+    coded = [NoticeAnswer(one.code, str(one), {n: _shortened(v) for n, v in one.fields.items()}) for one in notices]
+    return {"warnings": [one.message for one in coded], "notices": coded}
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_shortened(item) for item in value[:_MOST_ITEMS_IN_A_NOTICE]]
+    # A file's name may hold bytes that are not text, and a column's name may be of any length.
+    return value[:1000].encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def model_shape(state: ModelState, name: str | None) -> dict[str, Any]:
+    explained = float(state.scree().cumulative[state.k - 1])
+    shape = {"n": state.n, "p": state.p, "k": state.k, "columns": state.variables.columns}
+    return {"model": state.id, "name": name, "explained": explained, **shape}
+
+
+def fit_answer(state: ModelState, name: str, rows_read: int, started: float, notices: list[Notice]) -> FitAnswer:
+    work: dict[str, Any] = {"rows_read": rows_read, "seconds": round(time.perf_counter() - started, 6)}
+    return FitAnswer(**model_shape(state, name), cached=rows_read == 0, **work, **warned(notices))
+
+
+def projection_answer(model: str, found: Projection, notices: list[Notice]) -> ProjectionAnswer:
+    more = warned(notices, always=False)
+    if found.kept:
+        more["kept"] = found.kept
+    if found.predictions is not None:
+        more["predictions"] = found.predictions
+    if found.diagnostics:
+        more |= {
+            "q": None,
+            **found.diagnostics,
+            **found.limits,
+            "contributions": ContributionsAnswer(**found.contributions),
+        }
+    return ProjectionAnswer(model, found.scores, **more)
+
+
+def as_dict(answer: Struct) -> dict[str, Any]:
+    return {name: value for name in answer.__struct_fields__ if (value := getattr(answer, name)) is not UNSET}
+
+
+def to_json(answer: Any) -> bytes:
     """Floats are written with the fewest digits that read back exactly, and NaN as null."""
-    return orjson.dumps(report, _plain, orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(answer, _plain, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return as_dict(value)
     if not isinstance(value, np.ndarray):
         return str(value)
     numeric = value.dtype.kind in "biuf" and not (value.flags.c_contiguous and value.dtype.isnative)
     return np.ascontiguousarray(value, value.dtype.newbyteorder("=")) if numeric else value.tolist()
-
-
-def _shape(state: ModelState) -> Report:
-    explained = float(state.scree().cumulative[state.k - 1])
-    return {
-        "n": state.n,
-        "p": state.p,
-        "k": state.k,
-        "columns": state.variables.columns,
-        "explained": explained,
-    }
-
-
-def fitted(state: ModelState, name: str, rows_read: int, started: float, warnings: list[str]) -> Report:
-    work = {"cached": rows_read == 0, "rows_read": rows_read, "seconds": round(time.perf_counter() - started, 6)}
-    return {"model": state.id, "name": name, **_shape(state), **work, "warnings": warnings}
-
-
-def described(state: ModelState, name: str | None, names: list[str]) -> Report:
-    return {
-        "model": state.id,
-        "name": name,
-        "names": names,
-        **_shape(state),
-        **state.recipe.settings(),
-        "method": "iterative" if state.is_iterative else "covariance",
-        "residual": state.spectrum.residual,
-        "targets": state.variables.targets,
-        "mean": state.sums.mean[: state.p],
-        "std": state.std,
-        "components": state.spectrum.axes,
-    }
-
-
-def scree(meta: dict[str, Any], found: Scree) -> Report:
-    """`meta` is that of the model's file."""
-    report = {"model": meta["id"], "n": meta["n"] or None, "k": meta["k"], **vars(found)}
-    if absent := meta["p"] - len(found.eigenvalues):
-        report["warnings"] = [f"An iterative fit finds only the leading eigenvalues. The other {absent:,} are absent."]
-    return report
-
-
-def sample(state: ModelState, k: int | None = None) -> Report:
-    scores, found = state.sample_scores(k), state.sample
-    assert found is not None
-    pve = state.scree().pve[: scores.shape[1]]
-    return {
-        "model": state.id,
-        "rows": found.positions if found.row_numbers is None else found.row_numbers,
-        "scores": scores,
-        "pve": pve,
-        "label": found.label,
-        "labels": found.labels,
-    }
-
-
-def loadings(state: ModelState, k: int | None) -> Report:
-    return {"model": state.id, "columns": state.variables.columns, **vars(state.loadings(k))}
-
-
-def regression(state: ModelState, k: int | None) -> Report:
-    found, variables = state.regression(k), state.variables
-    return {
-        "model": state.id,
-        "k": k or state.k,
-        "columns": variables.columns,
-        "targets": variables.targets,
-        **vars(found),
-    }
-
-
-def projected(state: ModelState, scored: Scored, kept: dict[str, Array], warnings: list[str]) -> Report:
-    report: Report = {"model": state.id, "scores": scored.scores}
-    if kept:
-        report["kept"] = kept
-    if scored.predictions is not None:
-        report["predictions"] = scored.predictions
-    if scored.diagnosis:
-        report |= vars(scored.diagnosis) | {"contributions": scored.diagnosis.contributions._asdict()}
-    if warnings:
-        report["warnings"] = warnings
-    return report

@@ -1,25 +1,28 @@
 """Any source to a well-chunked, checksummed Zarr store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pcastream.engine import Progress
-from pcastream.engine.map_rows import Mapping
+from pcastream.engine.map_rows import RowMapper
 from pcastream.engine.plan import MemoryNeeds
 from pcastream.errors import ConflictError, DataError, OptionError, SourceError, quoted
+from pcastream.operations.answers import ImportAnswer, warned
+from pcastream.operations.environment import Environment
 from pcastream.options import ImportOptions, ReadOptions
-from pcastream.rows.grid import pack_grid
+from pcastream.rows.pipeline import marking
 from pcastream.rows.schema import Schema
 from pcastream.rows.variables import Variables
+from pcastream.sinks.choosing import output_path
 from pcastream.sinks.zarr_store import append_rows, write_rows
 from pcastream.sources.columns.resolver import ColumnResolver
-from pcastream.sources.opening import IMPORT_VERSION, IMPORTED, open_for, open_source
-from pcastream.sources.shards.base import Selection, counted_notes
-from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.conventions.imported import IMPORTED, imported_attributes
+from pcastream.sources.finding import is_store
+from pcastream.sources.opening import open_for, open_node, open_source
+from pcastream.sources.shards.base import Selection
 from pcastream.sources.source import Source
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
@@ -33,33 +36,29 @@ def _owned(x: Any) -> Array:
 
 
 def _stored_schema(out: Path) -> Schema:
-    dataset = open_source(out, ReadOptions(), PathPolicy())
-    node = getattr(getattr(dataset.shards[0], "tensor", None), "node", None)
-    if len(dataset.shards) > 1 or node is None or IMPORTED not in node.attrs:
+    location = PathPolicy().locate(str(out))
+    if not (is_store(location.children()) and (node := open_node(location)) and IMPORTED in node.attrs):
         raise SourceError(f"{quoted(str(out))} was not written by `pcastream import`, so it cannot be extended here.")
-    return dataset.schema
+    return open_source(out, ReadOptions(), PathPolicy()).schema
 
 
-def _dtype(dataset: Source) -> Any:
+def _dtype(source: Source) -> Any:
     """The type that holds every shard's values; None where only the values can tell."""
-    arrays = [s.tensor.dtype for s in dataset.shards if isinstance(s, DenseShard) and not s.labels.decode]
-    return np.result_type(*arrays).newbyteorder("=") if len(arrays) == len(dataset.shards) and not dataset.na else None
+    dtypes = [shard.dtype for shard in source.shards]
+    return None if source.na or any(dtype is None for dtype in dtypes) else np.result_type(*dtypes).newbyteorder("=")
 
 
-def import_source(
-    source: Any, out: Path, options: ImportOptions, *, append: bool, progress: Progress
-) -> dict[str, Any]:
+def import_source(data: Any, path: str, given: Mapping[str, Any], env: Environment, *, append: bool) -> ImportAnswer:
+    options, out = ImportOptions.parse(given), output_path(path)
     if os.path.lexists(out) and not append:
         raise ConflictError(f"{quoted(str(out))} exists. Give `append` to extend it, or another path.")
     stored = _stored_schema(out) if os.path.lexists(out) else None
     variables = stored and Variables(stored.width, np.arange(stored.width), stored.names, stored.width, stored.grid)
-    dataset = (
-        open_for(variables, source, options, PathPolicy()) if variables else open_source(source, options, PathPolicy())
-    )
-    if os.path.realpath(out) in (dataset.identities or ()):
+    source = open_for(variables, data, options, env.paths) if variables else open_source(data, options, env.paths)
+    if os.path.realpath(out) in (source.identities or ()):
         raise OptionError(f"{quoted(str(out))} is among the sources, so its rows would be repeated. Keep it elsewhere.")
-    dataset.fingerprint()
-    resolver, schema = ColumnResolver(dataset, PathPolicy()), dataset.schema
+    source.fingerprint()
+    resolver, schema = ColumnResolver(source, env.paths), source.schema
     selected = options.columns is not None or options.exclude is not None
     if variables and ((variables.names and schema.names) or not selected):
         columns = variables.locate(schema)
@@ -70,27 +69,15 @@ def import_source(
             f"{len(columns):,} columns are chosen, and the store has {variables.p:,}. Choose the same ones."
         )
 
-    p, dtype = len(columns), _dtype(dataset)
+    p, dtype = len(columns), _dtype(source)
     buffers = 5 * max(_CHUNK_BYTES, 8 * p)
     needs = MemoryNeeds(max(1, min(16384, (1 << 19) // p)), thread=lambda _: 0, driver=buffers, output=8 * p)
-    mapping = Mapping(dataset, Selection(columns), _owned, needs, options, progress)
-    blocks: Iterator[Array] = (mapped.result for mapped in mapping)
+    mapper = RowMapper(source, Selection(columns), {}, needs, options)
+    blocks = (rows for rows, _ in mapper.map(marking(source.na), _owned, env.progress))
     if variables:
         before, n = append_rows(out, blocks)
     else:
         grid = schema.grid if p == schema.width and not selected else None
-        described, arrays = pack_grid(grid) if grid else (None, {})
-        about = {
-            "version": IMPORT_VERSION,
-            "columns": schema.names and [schema.names[i] for i in columns],
-            "grid": described,
-            "coordinates": {key: _as_json(array) for key, array in arrays.items()},
-        }
-        before, n = 0, write_rows(out, blocks, grid.shape if grid else (p,), dtype, _CHUNK_BYTES, {IMPORTED: about})
-    warnings = resolver.notes + counted_notes(mapping.notes)
-    return {"out": str(out), "n": n, "p": p, "rows_read": n - before, "warnings": warnings}
-
-
-def _as_json(array: Array) -> list[Any]:
-    """What np.array makes the same array of."""
-    return [(array.astype(np.int64) if array.dtype.kind in "mM" else array).tolist(), array.dtype.str]
+        attributes = imported_attributes([schema.names[i] for i in columns] if schema.names else None, grid)
+        before, n = 0, write_rows(out, blocks, grid.shape if grid else (p,), dtype, _CHUNK_BYTES, attributes)
+    return ImportAnswer(str(out), n, p, n - before, **warned(resolver.notices + mapper.notices))

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pcastream.errors import DataError, InputError, listed
+from pcastream.errors import DataError, InputError, Notice, listed
+from pcastream.model.settings import settings_difference
+from pcastream.model.solving import solve
 from pcastream.model.state import ModelState
-from pcastream.operations.decompose import Decomposer, recipe_difference, solve
-from pcastream.options import DecomposeOptions
+from pcastream.operations.decompose import decomposer
+from pcastream.operations.environment import Environment, Outcome
+from pcastream.options import DecomposeOptions, RunOptions
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.sums import Sums, merge
@@ -44,33 +47,37 @@ def _order_of(first: Variables, other: Variables) -> "Array | None":
 def comparable_sums(first: ModelState, other: ModelState) -> Sums:
     """The sums of `other` with the columns of `first`. Refuses models that describe different things."""
     try:
-        order, recipe = _order_of(first.variables, other.variables), other.recipe
-        if order is not None and recipe.column_weights is not None:
-            recipe = replace(recipe, column_weights=recipe.column_weights[order[: other.p]])
-        if difference := recipe_difference(first.recipe, recipe):
+        order, settings = _order_of(first.variables, other.variables), other.settings
+        if order is not None and settings.column_weights is not None:
+            settings = replace(settings, column_weights=settings.column_weights[order[: other.p]])
+        if difference := settings_difference(first.settings, settings):
             raise DataError(difference)
     except DataError as error:
         cause = str(error).rstrip(".")
         raise DataError(f"The models {first.id} and {other.id} cannot be merged: {cause}. Fit them alike.") from None
-    return other.sums if order is None else other.sums.take(order)
+    sums = other.full_sums("A merge")
+    return sums if order is None else sums.take(order)
 
 
-def merged(states: Sequence[ModelState], decompose: Decomposer) -> tuple[ModelState, list[str]]:
+def merge_models(states: Sequence[ModelState], running: RunOptions, env: Environment) -> Outcome:
     if not states:
         raise InputError("There are no models to merge. Give some.")
     for state in states:
-        state.need_full_sums("A merge")
+        state.full_sums("A merge")
         state.need_rows("A merge")
     first = states[0]
     sums = merge(*(comparable_sums(first, state) for state in states))
-    fast = any(state.recipe.precision == "fast" for state in states)
-    recipe = replace(first.recipe, precision="fast" if fast else "exact")
+    fast = any(state.settings.precision == "fast" for state in states)
+    settings = replace(first.settings, precision="fast" if fast else "exact")
     markers = tuple(sorted({marker for state in states for marker in state.variables.na}))
+    decompose = decomposer(running, env, sum(state.nbytes for state in states), cached=False)
     found = solve(
-        replace(first.variables, na=markers), sums, recipe, DecomposeOptions(k=max(s.k for s in states)), decompose
+        replace(first.variables, na=markers), sums, settings, DecomposeOptions(k=max(s.k for s in states)), decompose
     )
-    repeated = len({state.id for state in states}) < len(states)
-    notes = ["A model is given more than once, so its rows count more than once."] * repeated
+    notices = []
+    if len({state.id for state in states}) < len(states):
+        notices.append(Notice("model_repeated", "A model is given more than once, so its rows count more than once."))
     if len({(s.variables.weight_name or s.variables.weight_position) for s in states}) > 1:
-        notes.append("The models take their weights from different columns, or none. Updates will follow the first.")
-    return found, notes
+        text = "The models take their weights from different columns, or none. Updates will follow the first."
+        notices.append(Notice("weights_differ", text))
+    return Outcome(found, notices)

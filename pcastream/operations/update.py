@@ -1,24 +1,26 @@
-"""New rows added to a model's sums."""
+"""New rows added to a model's sums, in two steps, so that a workspace holds its lock for the second alone."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pcastream.engine import Progress
-from pcastream.engine.runners import runs_here
-from pcastream.errors import ConflictError, DataError
-from pcastream.methods.covariance import PartialFit, Summation
+from pcastream.engine.runners import cluster_notices
+from pcastream.errors import ConflictError, DataError, Notice, counted
+from pcastream.methods.base import FitInput, PartialFit
+from pcastream.methods.covariance.method import CovarianceMethod
+from pcastream.model.solving import Decomposer, solve
 from pcastream.model.state import ModelState
-from pcastream.operations.decompose import Decomposer, solve
+from pcastream.operations.decompose import decomposer
+from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outcome
 from pcastream.operations.merge import comparable_sums
-from pcastream.options import DecomposeOptions, UpdateOptions
+from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_for
-from pcastream.sources.shards.base import counted_notes
-from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats.sample import Sample, merge_samples, sample_size
-from pcastream.stats.sums import decay, merge
+from pcastream.stats.sums import Sums, append_sums, decay
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,65 +28,56 @@ class Increment:
     """New rows, summed for the columns of `base`. It can be added to any model that has those."""
 
     base: ModelState
-    summary: PartialFit
-    notes: list[str]
+    fit: PartialFit
+    notices: list[Notice]
+    decompose: Decomposer
 
-    def added_to(self, state: ModelState, decompose: Decomposer) -> ModelState:
-        new, sample = self.summary.sums, state.sample
+    def added_to(self, state: ModelState) -> Outcome:
         if state is not self.base and state.id != self.base.id:
-            try:
-                reordered = comparable_sums(state, self.base) is not self.base.sums
-            except DataError:
-                reordered = True
-            if reordered or state.is_iterative or state.n is None:
-                raise ConflictError(
-                    "The name moved to another kind of model while the rows were read. Send them again."
-                )
-        sums = merge(state.sums.aged(decay(state.recipe.half_life, self.summary.rows)), new)
-        found = solve(state.variables, sums, state.recipe, DecomposeOptions(k=state.k), decompose)
-        return replace(
-            found, spectrum=found.spectrum.aligned(state.spectrum.axes), sample=sample and self._joined(sample)
-        )
+            self._check_alike(state)
+        assert isinstance(self.fit.sums, Sums)
+        sums = append_sums(state.full_sums("An update"), self.fit.sums, decay(state.settings.half_life, self.fit.rows))
+        found = solve(state.variables, sums, state.settings, DecomposeOptions(k=state.k), self.decompose)
+        spectrum, sample = found.spectrum.aligned(state.spectrum.axes), state.sample and self._joined(state.sample)
+        return Outcome(replace(found, spectrum=spectrum, sample=sample), self.notices, self.fit.rows)
+
+    def _check_alike(self, state: ModelState) -> None:
+        with suppress(DataError):
+            if comparable_sums(state, self.base) is self.base.sums and state.has_full_sums and state.n is not None:
+                return
+        raise ConflictError("The name moved to another kind of model while the rows were read. Send them again.")
 
     def _joined(self, sample: Sample) -> Sample:
-        unlabelled = replace(self.summary.sample, labels=np.full(len(self.summary.sample.positions), None, object))
+        unlabelled = replace(self.fit.sample, labels=np.full(len(self.fit.sample.positions), None, object))
         joined = merge_samples(sample, unlabelled, size=sample_size(sample.rows.shape[1]))
         return replace(joined, label=sample.label)
 
 
-def held_by_an_update(state: ModelState) -> int:
-    """The bytes of the former model, the new sums and their samples, beside those of a fit."""
-    return 2 * state.nbytes + 4 * 8 * state.p * sample_size(state.p)
-
-
-def sum_increment(
-    state: ModelState, source: Any, options: UpdateOptions, paths: PathPolicy, progress: Progress
-) -> Increment:
-    state.need_full_sums("An update")
+def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: Environment) -> Increment:
+    options = UpdateOptions.parse(given)
+    state.full_sums("An update")
     state.need_rows("An update")
-    dataset = open_for(state.variables, source, options, paths)
-    dataset.fingerprint()
-    variables = replace(state.variables, positions=state.variables.locate(dataset.schema, targets=True))
-    weights = ColumnResolver(dataset, paths).column("weights", options.weights)
+    env.check_quick(slow=state.p > QUICK_VARIABLES)
+    source = open_for(state.variables, data, options, env.paths)
+    source.fingerprint()
+    variables = replace(state.variables, positions=state.variables.locate(source.schema, targets=True), na=source.na)
+    weights = ColumnResolver(source, env.paths).column("weights", options.weights)
     if weights is None:
-        beside = variables.weight_name and dataset.side_column(variables.weight_name)
-        weights = beside or variables.locate_weights(dataset.schema)
-    seen = int(state.sample.positions.max(initial=0)) + 1 if state.sample else 0
-    summation = Summation(
-        dataset,
+        beside = variables.weight_name and source.side_column(variables.weight_name)
+        weights = beside or variables.locate_weights(source.schema)
+    sampled = int(state.sample.positions.max(initial=0)) + 1 if state.sample else 0
+    new_rows = FitInput(
+        source,
         variables,
-        state.recipe,
-        options,
+        FitOptions(**vars(options), **vars(state.settings)),
+        lambda _: state.settings,
         weights,
-        first_position=max(seen, state.sums.n),
-        held=held_by_an_update(state),
+        rows_before=max(sampled, state.sums.n),
+        held=2 * state.nbytes + 4 * 8 * state.p * sample_size(state.p),  # the old and new sums, and their samples
     )
-    tally, _ = summation.run(progress)
-    notes = [
-        *variables.matching_notes(dataset.schema),
-        *counted_notes(tally.summary.notes),
-        *runs_here(dataset, options),
-    ]
-    if weights is None and state.recipe.half_life is None and state.sums.weight != state.sums.n:
-        notes.append("The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`.")
-    return Increment(state, tally.summary, notes)
+    fit = CovarianceMethod(new_rows).run(env.progress)[0].fit
+    notices = [*variables.matching_notices(source.schema), *counted(fit.counts), *cluster_notices(source, options)]
+    if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:
+        text = "The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`."
+        notices.append(Notice("rows_not_weighted", text))
+    return Increment(state, fit, notices, decomposer(options, env, cached=False))

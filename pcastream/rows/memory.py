@@ -12,8 +12,8 @@ import numpy as np
 from pcastream.errors import DataError, quoted
 from pcastream.rows.arrays import check_dtype, take_columns, unmasked
 from pcastream.rows.grid import Grid, unnamed_grid
-from pcastream.rows.schema import EMPTY, TEXT, Schema
-from pcastream.rows.variables import Variables, quoted_label
+from pcastream.rows.schema import EMPTY, TEXT, Schema, quoted_label
+from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pcastream.errors import DataError, quoted
+from pcastream.errors import DataError, Notice, quoted
 from pcastream.rows.grid import Grid
 
 # Why a column is left out unless asked for.
@@ -23,7 +23,7 @@ class Schema:
     names: tuple[str, ...] | None = None
     left_out: Mapping[int, str] = field(default_factory=dict)
     grid: Grid | None = None
-    notes: tuple[str, ...] = ()  # what the user should know of how it was read
+    notices: tuple[Notice, ...] = ()  # about how it was read
 
     def label(self, position: int) -> str:
         return self.names[position] if self.names else self.grid.label(position) if self.grid else str(position)
@@ -40,3 +40,7 @@ class Schema:
         if len(self.index) < self.width and name in self._repeated:
             raise DataError(f"More than one column is named {quoted(name)}. Make the names unique.")
         return self.index.get(name)
+
+
+def quoted_label(label: str) -> str:
+    return label if label.isdigit() else quoted(label)

@@ -1,14 +1,18 @@
-"""What columns a source has, which of them a model uses, and how new rows are matched to those."""
+"""The columns that a model uses, and how the columns of new rows are matched to them."""
 
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError, listed, quoted
-from pcastream.rows.grid import Grid
+from pcastream.errors import DataError, Notice, OptionError, listed, quoted
+from pcastream.rows.grid import Grid, pack_grid, unpack_grid
 from pcastream.rows.schema import Schema
-from pcastream.stats import Array
+from pcastream.stats import Array, Packed
+
+_BY_POSITION = Notice(
+    "matched_by_position", "The model's columns have no names, so the rows were matched to them by position."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,17 @@ class Variables:
     def plain(cls, p: int, names: tuple[str, ...] | None = None) -> "Variables":
         return cls(p, np.arange(p), names, p)
 
+    def pack(self) -> Packed:
+        grid, arrays = pack_grid(self.grid) if self.grid else (None, {})
+        meta = {name: getattr(self, name) for name in ("p", "names", "width", "weight_position", "weight_name", "na")}
+        return meta | {"grid": grid}, arrays | {"positions": self.positions.astype(np.int64, copy=False)}
+
+    @classmethod
+    def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array]) -> "Variables":
+        names, grid = meta["names"] and tuple(meta["names"]), meta["grid"] and unpack_grid(meta["grid"], arrays)
+        weights = meta["weight_position"], meta["weight_name"]
+        return cls(meta["p"], arrays["positions"], names, meta["width"], grid, *weights, tuple(meta["na"]))
+
     def label(self, column: int) -> str:
         position = int(self.positions[column])
         return self.names[column] if self.names else self.grid.label(position) if self.grid else str(position)
@@ -39,6 +54,10 @@ class Variables:
     @property
     def targets(self) -> list[str]:
         return [self.label(column) for column in range(self.p, len(self.positions))]
+
+    def has_columns_of(self, other: "Variables") -> bool:
+        same = (self.p, self.names, self.weight_position) == (other.p, other.names, other.weight_position)
+        return same and np.array_equal(self.positions, other.positions)
 
     def check_count(self, k: int) -> None:
         if k > self.p:
@@ -70,11 +89,10 @@ class Variables:
         also = f", or {self.width:,} as in the source that they were chosen from" if self.width != count else ""
         raise DataError(f"Each row has {schema.width:,} values, and the model needs {count:,}{also}.")
 
-    def matching_notes(self, schema: Schema) -> list[str]:
-        """What the user should know of how rows were read and matched."""
-        unheeded = schema.names and not (self.names or self.grid or all(map(str.isdigit, schema.names)))
-        by_position = "The model's columns have no names, so the rows were matched to them by position."
-        return [*schema.notes, *[by_position] * bool(unheeded)]
+    def matching_notices(self, schema: Schema) -> list[Notice]:
+        """The warnings about how new rows were read and matched."""
+        names_ignored = schema.names and not (self.names or self.grid or all(map(str.isdigit, schema.names)))
+        return [*schema.notices, _BY_POSITION] if names_ignored else list(schema.notices)
 
     def _by_name(self, schema: Schema, names: tuple[str, ...]) -> Array:
         assert schema.names is not None
@@ -102,15 +120,3 @@ class Variables:
                 f"The model is weighted by column {column}, which the rows lack. Add it, or give `weights`."
             )
         return position
-
-
-def refuse_value(value: float, place: str, column: str, notes: str = "") -> NoReturn:
-    where = f"{place}, column {quoted_label(column)}" + " (rows count from 0)" * place.startswith("row")
-    if np.isnan(value):
-        cure = "Mend it, or fit with `missing` as drop or mean."
-        raise DataError(f"There is a missing value (NaN) at {where}. {notes}{cure}")
-    raise DataError(f"There is an infinite value ({value}) at {where}. Mend or remove it.")
-
-
-def quoted_label(label: str) -> str:
-    return label if label.isdigit() else quoted(label)

@@ -1,1 +1,1 @@
-"""Results to Zarr, Parquet, NPY and CSV. Each output appears whole or not at all."""
+"""Projections to Zarr, Parquet, NPY and CSV. Each output appears whole or not at all."""

@@ -4,12 +4,14 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from pcastream.disk.atomic import atomic_file
 from pcastream.errors import ConflictError, OptionError, quoted
+from pcastream.model.projection import Projection
+from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
 from pcastream.sinks.npy import write_npy
-from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
-from pcastream.sources.finding import is_group
+from pcastream.sources.formats.zarr.metadata import is_group
 
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 
@@ -43,28 +45,37 @@ def _own_metadata(store: Path) -> str:
         return ""
 
 
-def write_results(out: Path, about: About, results: Iterable[Results], *, overwrite: bool) -> None:
+def write_projections(
+    out: Path | BinaryIO, header: Header, projections: Iterable[Projection], *, overwrite: bool
+) -> None:
+    if not isinstance(out, Path):
+        from pcastream.sinks.tables import write_csv
+
+        write_csv(out, header.empty.table(), map(Projection.table, projections))
+        return
     suffix = out.suffix.lower()
     if suffix not in _FILES and not (is_group(out.parent) or any(part.lower().endswith(".zarr") for part in out.parts)):
         raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group.")
-    if suffix == ".npy" and not about.empty.is_bare:
+    if suffix == ".npy" and not header.empty.has_scores_only:
         raise OptionError("An NPY file holds scores alone. For `keep`, `diagnose` or `predict`, write another format.")
     check_free(out, overwrite=overwrite)
     if suffix not in _FILES:
         from pcastream.sinks.zarr_store import write_scores
 
-        write_scores(out, about, results)
+        write_scores(out, header, projections)
         return
     with atomic_file(out, durable=False) as file:
         if suffix == ".npy":
-            write_npy(file, about.empty.scores, results)
+            write_npy(file, header.empty.scores, projections)
         else:
             from pcastream.sinks import tables
 
             if suffix == ".parquet":
-                tables.write_parquet(file, about, results)
+                tables.write_parquet(file, header, projections)
                 return
-            tables.write_csv(file, about.empty.table(), map(Results.table, results), "\t" if suffix == ".tsv" else ",")
+            tables.write_csv(
+                file, header.empty.table(), map(Projection.table, projections), "\t" if suffix == ".tsv" else ","
+            )
         # These formats have no place for the id, so it lies beside them.
         with atomic_file(out.with_name(f"{out.name}.pcastream.json"), durable=False) as beside:
-            beside.write(json.dumps({MODEL_ATTRIBUTE: about.model}).encode())
+            beside.write(json.dumps({MODEL_ATTRIBUTE: header.model}).encode())

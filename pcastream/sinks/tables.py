@@ -13,7 +13,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from pcastream.errors import DataError, quoted
-from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
+from pcastream.model.projection import Projection
+from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
 from pcastream.stats import Array
 
 # A spreadsheet runs a cell that starts so, unless it is just a number.
@@ -58,10 +59,10 @@ def write_csv(file: BinaryIO, names: Iterable[str], tables: Iterable[dict[str, A
         file.write(text.getbuffer())
 
 
-def _row_groups(results: Iterable[Results], empty: Results) -> Iterator[Any]:
+def _row_groups(projections: Iterable[Projection], empty: Projection) -> Iterator[Any]:
     gathered, schema = [], None
-    for result in results:
-        table = pa.table({name: _arrow(values) for name, values in result.table().items()})
+    for projection in projections:
+        table = pa.table({name: _arrow(values) for name, values in projection.table().items()})
         schema = schema or table.schema
         try:
             gathered.append(table.cast(schema))
@@ -76,10 +77,10 @@ def _row_groups(results: Iterable[Results], empty: Results) -> Iterator[Any]:
         yield pa.concat_tables(gathered) if gathered else pa.table({n: _arrow(v) for n, v in empty.table().items()})
 
 
-def write_parquet(file: BinaryIO, about: About, results: Iterable[Results]) -> None:
-    groups = _row_groups(results, about.empty)
+def write_parquet(file: BinaryIO, header: Header, projections: Iterable[Projection]) -> None:
+    groups = _row_groups(projections, header.empty)
     first = next(groups)
-    schema = first.schema.with_metadata({MODEL_ATTRIBUTE: about.model})
+    schema = first.schema.with_metadata({MODEL_ATTRIBUTE: header.model})
     with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True) as writer:
         for group in chain([first], groups):
             writer.write_table(group)

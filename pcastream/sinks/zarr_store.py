@@ -18,9 +18,10 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from pcastream.disk.atomic import staged_store, storage_errors
 from pcastream.errors import ConflictError, DataError, OptionError, quoted, require
+from pcastream.model.projection import Projection
 from pcastream.model.public import Model
-from pcastream.sinks.results import MODEL_ATTRIBUTE, About, Results
-from pcastream.sources.finding import is_group
+from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
+from pcastream.sources.formats.zarr.metadata import is_group
 from pcastream.stats import Array
 
 _SCORE_CHUNK_BYTES = 4 << 20
@@ -167,28 +168,28 @@ def _cells_of_anndata(out: Path) -> int | None:
     return int((index if hasattr(index, "shape") else index["values"]).shape[0])
 
 
-def write_scores(out: Path, about: About, results: Iterable[Results]) -> None:
-    empty, cells = about.empty, _cells_of_anndata(out)
+def write_scores(out: Path, header: Header, projections: Iterable[Projection]) -> None:
+    empty, cells = header.empty, _cells_of_anndata(out)
     version: Any = group_version(out.parent) or (cells and group_version(out.parent.parent)) or 3
-    attributes: dict[str, Any] = {MODEL_ATTRIBUTE: about.model, **empty.limits}
+    attributes: dict[str, Any] = {MODEL_ATTRIBUTE: header.model, **empty.limits}
     if cells is not None:
-        if not empty.is_bare:
+        if not empty.has_scores_only:
             raise OptionError("An entry of obsm holds scores alone. Leave out `keep`, `diagnose` and `predict`.")
         attributes |= {"encoding-type": "array", "encoding-version": "0.2.0"}
     if odd := [name for name in empty.kept if "/" in name or name.startswith((".", "__")) or name == "zarr.json"]:
         raise OptionError(f"A Zarr array cannot be named {quoted(odd[0])}. Rename the column, or write Parquet.")
-    rows = max(1, min(about.rows or 1 << 16, _SCORE_CHUNK_BYTES // (empty.scores.itemsize * empty.scores.shape[1])))
+    rows = max(1, min(header.rows or 1 << 16, _SCORE_CHUNK_BYTES // (empty.scores.itemsize * empty.scores.shape[1])))
     with staged_store(out) as stage:
-        if empty.is_bare:
+        if empty.has_scores_only:
             scores = _create(
                 stage, empty.scores.shape[1:], empty.scores.dtype, rows, version=version, attributes=attributes
             )
-            for result in results:
-                scores.add(result.scores)
+            for projection in projections:
+                scores.add(projection.scores)
             if (written := scores.finish()) != cells and cells is not None:
                 raise DataError(f"There are {written:,} rows of scores, and the AnnData store has {cells:,} cells.")
         else:
-            _write_group(stage, about, results, rows, version, attributes)
+            _write_group(stage, header, projections, rows, version, attributes)
         if cells is not None and not group_version(out.parent):
             mapping: Any = {"encoding-type": "dict", "encoding-version": "0.1.0"}
             zarr.create_group(out.parent, zarr_format=version, attributes=mapping)
@@ -196,17 +197,17 @@ def write_scores(out: Path, about: About, results: Iterable[Results]) -> None:
 
 
 def _write_group(
-    stage: Path, about: About, results: Iterable[Results], rows: int, version: Any, attributes: dict[str, Any]
+    stage: Path, header: Header, projections: Iterable[Projection], rows: int, version: Any, attributes: dict[str, Any]
 ) -> None:
     zarr.create_group(stage, zarr_format=version, attributes=attributes)
-    dim, writers, coordinate = about.dim or "row", dict[str, _Extender](), []
-    for result in chain(results, [None]):
-        if result is None and writers:
+    dim, writers, coordinate = header.dim or "row", dict[str, _Extender](), []
+    for projection in chain(projections, [None]):
+        if projection is None and writers:
             break
-        part = result or about.empty
+        part = projection or header.empty
         arrays = {"scores": part.scores, **part.kept, **part.diagnostics}
         arrays |= {} if part.predictions is None else {"predictions": part.predictions}
-        coordinate += [arrays.pop(dim)] if about.dim else []
+        coordinate += [arrays.pop(dim)] if header.dim else []
         for name, values in arrays.items():
             if name not in writers:
                 dims = (dim, "component" if name == "scores" else "target")[: values.ndim]
@@ -230,9 +231,7 @@ def _write_group(
 
 def write_maps(out: Path, model: Model) -> None:
     """A field's maps with their eigenvalues, for xarray."""
-    dataset, scree = model.maps.to_dataset(promote_attrs=True), model.scree()
-    dataset = dataset.assign(
-        eigenvalues=("component", scree.eigenvalues[: model.k]), pve=("component", scree.pve[: model.k])
-    )
+    maps, scree = model.maps.to_dataset(promote_attrs=True), model.scree()
+    maps = maps.assign(eigenvalues=("component", scree.eigenvalues[: model.k]), pve=("component", scree.pve[: model.k]))
     with staged_store(out) as stage, warnings.catch_warnings(action="ignore"):
-        dataset.to_zarr(stage, write_empty_chunks=True, zarr_format=3)
+        maps.to_zarr(stage, write_empty_chunks=True, zarr_format=3)

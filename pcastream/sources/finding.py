@@ -1,28 +1,20 @@
 """A path, folder, glob or URL as the files and stores that it stands for."""
 
-import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from pcastream.errors import LimitError, SourceError, SourceNotFoundError, listed, quoted
+from pcastream.sources.registry import MARKERS, SUFFIXES
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.policy import PathPolicy
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
-SUFFIXES = (".npy", ".parquet", ".pq", *TABLE_SUFFIXES)
-_STORE_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _DEEPEST = 12
 _MOST_VISITS = 1_000_000
 
 
 def is_store(children: list[str]) -> bool:
-    return not _STORE_MARKERS.isdisjoint(children)
-
-
-def is_group(path: Path) -> bool:
-    return any(os.path.exists(path / marker) for marker in ("zarr.json", ".zgroup"))  # noqa: PTH110 (never raises)
+    return any(marker in children for marker in MARKERS)
 
 
 def is_hidden(name: str) -> bool:
@@ -68,7 +60,7 @@ class ShardFinder:
                 return [location]
             self.ignored.append(location.name)
             return []
-        if any(location.read(marker, 0, 1) is not None for marker in sorted(_STORE_MARKERS, reverse=True)):
+        if any(location.read(marker, 0, 1) is not None for marker in MARKERS):
             return [location]
         if not depth:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")

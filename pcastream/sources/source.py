@@ -1,18 +1,17 @@
 """Shards taken together as one source, and how much of one has been read."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import DataError, listed, quoted
+from pcastream.errors import DataError, Notice, listed, quoted
 from pcastream.rows.schema import EMPTY, Schema
-from pcastream.sources.shards.base import Batch, Block, Selection, Shard
+from pcastream.sources.shards.base import Shard
 from pcastream.sources.shards.side_column import SideColumn
-from pcastream.stats.values import mark_missing, numeric_markers
 
 
 class ShardPrefix(NamedTuple):
@@ -30,7 +29,7 @@ class Source:
     name: str
     family: str | None = None  # stays the same while the source grows
     na: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @cached_property
     def schema(self) -> Schema:
@@ -45,7 +44,7 @@ class Source:
             # A column with numbers in any shard is numeric, so that a word in another is reported.
             empty = {i: schema.left_out[i] for i in left_out.keys() & schema.left_out.keys() if left_out[i] == EMPTY}
             left_out = {i: empty.get(i, reason) for i, reason in left_out.items() if i in schema.left_out}
-        return replace(first, left_out=left_out, notes=self.notes + first.notes)
+        return replace(first, left_out=left_out, notices=self.notices + first.notices)
 
     @property
     def rows(self) -> int | None:
@@ -70,40 +69,28 @@ class Source:
             shard.check_unchanged()
 
     def side_column(self, name: str) -> SideColumn | None:
-        found = [series for shard in self.shards if (series := shard.side_column(name))]
+        found = [column for shard in self.shards if (column := shard.side_column(name))]
         if len(found) < len(self.shards):
             return None
         return found[0] if len(found) == 1 else _chained(found)
 
-    def part(self, shard: int, rows: int, *, whole: bool) -> ShardPrefix:
+    def prefix(self, shard: int, rows: int, *, whole: bool) -> ShardPrefix:
         found = self.shards[shard]
         return ShardPrefix(found.identity or "", found.fingerprint(None if whole else rows), rows, whole)
 
-    def find_parts(self, parts: list[ShardPrefix], *, in_order: bool) -> list[int] | None:
-        """The shard that each part is of; None unless each is as it was, and first in its turn if that matters."""
+    def find_prefixes(self, prefixes: list[ShardPrefix], *, in_order: bool) -> list[int] | None:
+        """The shard that each prefix is of; None unless each is as it was, and first in its turn if that matters."""
         unused: dict[str | None, list[int]] = {}
         for i, shard in enumerate(self.shards):
             unused.setdefault(shard.identity, []).append(i)
         found = []
-        for part in parts:
-            if not unused.get(part.identity):
+        for prefix in prefixes:
+            if not unused.get(prefix.identity):
                 return None
-            found.append(unused[part.identity].pop(0))
-            if self.part(found[-1], part.rows, whole=part.whole) != part:
+            found.append(unused[prefix.identity].pop(0))
+            if self.prefix(found[-1], prefix.rows, whole=prefix.whole) != prefix:
                 return None
         return None if in_order and found != list(range(len(found))) else found
-
-    def blocks(self, shard: int, selection: Selection, start: int, rows: int) -> Iterator[Block]:
-        return map(self.with_markers, self.shards[shard].blocks(selection, start, rows))
-
-    def with_markers(self, block: Block) -> Block:
-        markers = numeric_markers(self.na)
-        return replace(block, read=partial(_marked, block.read, markers)) if markers else block
-
-
-def _marked(read: Callable[..., Iterable[Batch]], markers: list[float], *computed: Any) -> Iterator[Batch]:
-    for batch in read(*computed):
-        yield replace(batch, values=mark_missing(markers, batch.values))
 
 
 def _difference(first: Schema, other: Schema) -> str | None:
@@ -127,16 +114,16 @@ def _difference(first: Schema, other: Schema) -> str | None:
 
 def _chained(found: list[SideColumn]) -> SideColumn:
     def parts(start: int) -> Iterator[Any]:
-        for series in found:
-            yield from series.parts(start) if start < (series.rows or 0) else ()
-            start = max(0, start - (series.rows or 0))
+        for column in found:
+            yield from column.parts(start) if start < (column.rows or 0) else ()
+            start = max(0, start - (column.rows or 0))
 
     def fingerprint(rows: int | None) -> str:
-        counts = [series.rows or 0 for series in found]
+        counts = [column.rows or 0 for column in found]
         left = (sum(counts) if rows is None else rows) - np.cumsum([0, *counts[:-1]])
         return digest(
             [s.fingerprint(int(min(n, count))) for s, n, count in zip(found, left, counts, strict=True) if n > 0]
         )
 
-    rows, overhead = sum(series.rows or 0 for series in found), max(series.overhead for series in found)
+    rows, overhead = sum(column.rows or 0 for column in found), max(column.overhead for column in found)
     return SideColumn(found[0].name, rows, parts, fingerprint, lambda: any(s.has_changed() for s in found), overhead)

@@ -22,17 +22,6 @@ _PADDING = 16
 _UFUNC_BUFFER = 1024
 
 
-def best_tile(p: int) -> int:
-    """Rows in a tile: few enough to stay in cache at small p, enough to hide the p×p addition at large p."""
-    return 4096 if p > 768 else min(16384, max(2048, (1 << 17) // p))
-
-
-def kernel_bytes(p: int, tile: int, missing: str) -> int:
-    """The most memory that one Kernel and its Accumulator hold."""
-    tiles, matrices = {"error": (2.25, 2), "drop": (3.25, 2), "mean": (5, 13)}[missing]
-    return int(8 * p * (tiles * tile + matrices * (p + _PADDING) + 600))
-
-
 class Kernel:
     """Adds rows to an accumulator. Each thread has its own, since the buffers are reused."""
 
@@ -42,6 +31,17 @@ class Kernel:
         self._product = zeros(p * (p + _PADDING))
         self.dropped = 0
         self.filled = 0
+
+    @staticmethod
+    def best_tile(p: int) -> int:
+        """Rows in a tile: few enough to stay in cache at small p, enough to hide the p×p addition at large p."""
+        return 4096 if p > 768 else min(16384, max(2048, (1 << 17) // p))
+
+    @staticmethod
+    def most_bytes(p: int, tile: int, missing: str) -> int:
+        """The most memory that one Kernel and its Accumulator hold."""
+        tiles, matrices = {"error": (2.25, 2), "drop": (3.25, 2), "mean": (5, 13)}[missing]
+        return int(8 * p * (tiles * tile + matrices * (p + _PADDING) + 600))
 
     def add(self, x: Any, weights: "Array | None" = None) -> None:
         """Add an (m, p) array, dense or CSR. Raises BadValueError for a cell that `missing` does not allow."""

@@ -21,7 +21,7 @@ def sample_size(p: int) -> int:
     return max(1, min(_MOST_ROWS, _MOST_CELLS // p))
 
 
-def likely_bar(rows: int | None, size: int) -> int:
+def likely_rank_limit(rows: int | None, size: int) -> int:
     """A rank that, of so many rows, more than `size` are all but certain to be under."""
     return min(_EMPTY, int(_EMPTY * (size + 7 * size**0.5 + 30) / rows)) if rows else _EMPTY
 
@@ -53,8 +53,8 @@ class Sample:
 class Sampler:
     """Keeps the best `size` rows of those offered, and copies only rows that get in."""
 
-    def __init__(self, size: int, width: int, bar: int = _EMPTY, *, complete_only: bool = False) -> None:
-        self._bar, self._complete_only = np.uint64(bar), complete_only
+    def __init__(self, size: int, width: int, rank_limit: int = _EMPTY, *, complete_only: bool = False) -> None:
+        self._rank_limit, self._complete_only = np.uint64(rank_limit), complete_only
         self._positions = np.zeros(size, np.int64)
         self._ranks = np.full(size, _EMPTY, np.uint64)
         self._rows = zeros(size, width)
@@ -63,14 +63,14 @@ class Sampler:
     def offer(self, positions: Array, x: Any, labels: "Array | None" = None) -> None:
         size = len(self._ranks)
         ranks = _ranks(positions)
-        hopeful = np.flatnonzero(ranks < min(self._bar, self._ranks.max()))
-        if self._complete_only and len(hopeful):
-            groups = np.array_split(hopeful, -(-len(hopeful) // size))
-            hopeful = np.concatenate([group[~np.isnan(dense(x[group])).any(1)] for group in groups])
-        if not len(hopeful):
+        candidates = np.flatnonzero(ranks < min(self._rank_limit, self._ranks.max()))
+        if self._complete_only and len(candidates):
+            groups = np.array_split(candidates, -(-len(candidates) // size))
+            candidates = np.concatenate([group[~np.isnan(dense(x[group])).any(1)] for group in groups])
+        if not len(candidates):
             return
-        kept = np.argpartition(np.concatenate([self._ranks, ranks[hopeful]]), size)[:size]
-        entering = hopeful[kept[kept >= size] - size]
+        kept = np.argpartition(np.concatenate([self._ranks, ranks[candidates]]), size)[:size]
+        entering = candidates[kept[kept >= size] - size]
         free = np.ones(size, bool)
         free[kept[kept < size]] = False
         self._positions[free], self._ranks[free] = positions[entering], ranks[entering]

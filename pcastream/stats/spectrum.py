@@ -6,7 +6,7 @@ import numpy as np
 
 from pcastream.errors import DataError
 from pcastream.stats import EPS, Array
-from pcastream.stats.sums import Sums
+from pcastream.stats.sums import DiagonalSums, Sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +31,14 @@ def decomposition_bytes(p: int, missing: str) -> int:
     return 8 * p * (p + 200) * (8 if missing == "mean" else 6)
 
 
-def spreads(sums: Sums, *, center: bool) -> Array:
+def spreads(sums: DiagonalSums, *, center: bool) -> Array:
     """The root of the diagonal of the matrix that is decomposed, before any scaling."""
     with np.errstate(over="ignore"):
         squares = sums.squares() if center else sums.squares() + sums.weight * sums.mean**2
     return np.sqrt(squares / sums.divisor)
 
 
-def multipliers(sums: Sums, *, center: bool, scale: bool, column_weights: "Array | None") -> Array:
+def multipliers(sums: DiagonalSums, *, center: bool, scale: bool, column_weights: "Array | None") -> Array:
     """What each centred variable is multiplied by. `scale` leaves a constant one as it is."""
     spread = spreads(sums, center=center)
     factors = 1 / np.where(spread > 0, spread, 1) if scale else np.ones(len(spread))
@@ -47,7 +47,7 @@ def multipliers(sums: Sums, *, center: bool, scale: bool, column_weights: "Array
     return factors
 
 
-def check_magnitudes(sums: Sums, *, center: bool, scale: bool) -> None:
+def check_magnitudes(sums: DiagonalSums, *, center: bool, scale: bool) -> None:
     """Refuse values whose squares float64 cannot hold, which would pass for constant or infinite."""
     spread = spreads(sums, center=center)
     if not spread.max() < 1e150:

@@ -1,11 +1,12 @@
 """The mergeable sums that every result is a function of. docs/mathematics.md derives the formulas."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pcastream.errors import DataError
-from pcastream.stats import EPS, Array
+from pcastream.stats import EPS, Array, Packed
 from pcastream.stats.pages import zeros
 
 _MOST_PENDING = 64
@@ -13,21 +14,22 @@ _BAND_CELLS = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class DiagonalSums:
     """Sums over rows x with weights w, of u = x - shift, where a missing value has u = 0.
 
-    `cross` and `pairs` exist only once `missing=mean` has met a gap; o is 1 where a value was observed.
-    An iterative fit keeps only the diagonal of `second`.
+    They give each column's mean and variance, and no covariance. An iterative fit keeps only these.
     """
 
     n: int
     weight: float  # Σw
     weight2: float  # Σw²
-    shift: Array
-    first: Array  # Σw·u
-    second: Array  # Σw·uuᵀ
-    cross: "Array | None" = None  # Σw·uoᵀ
-    pairs: "Array | None" = None  # Σw·ooᵀ
+    shift: Array  # (q,)
+    first: Array  # Σw·u, (q,)
+    second: Array  # Σw·u², (q,)
+
+    @property
+    def _diagonal(self) -> Array:
+        return self.second
 
     @property
     def divisor(self) -> float:
@@ -40,7 +42,7 @@ class Sums:
     @property
     def observed(self) -> Array:
         """The weight of each column's observed values."""
-        return np.full(len(self.shift), self.weight) if self.pairs is None else self.pairs.diagonal()
+        return np.full(len(self.shift), self.weight)
 
     @property
     def offset(self) -> Array:
@@ -54,9 +56,44 @@ class Sums:
 
     def squares(self) -> Array:
         """Σw(x - mean)² for each column: exactly zero for a constant one."""
-        raw = self.second if self.second.ndim == 1 else self.second.diagonal()
+        raw = self._diagonal
         squares = raw - self.first * self.offset
         return np.where(squares > 16 * EPS * raw, squares, 0.0)
+
+    def check_usable(self) -> None:
+        """Refuse sums that have no covariance."""
+        if self.n < 2:
+            raise DataError(f"A fit needs at least two rows, and {self.n} could be used. Give more rows.")
+        if not (np.isfinite(self.second).all() and np.isfinite(self.weight2)):
+            raise DataError("The values or weights are too large: their squares overflow float64. Rescale them.")
+        if not (self.weight2 > 1e-290 and self.divisor > 1e-9 * self.weight):
+            raise DataError(
+                "Fewer than two rows carry weight. Check that `weights` is not all zero or tiny, "
+                "and that `half_life` is not far below one row."
+            )
+
+    def pack(self) -> Packed:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {"n": self.n, "weight": self.weight, "weight2": self.weight2}, arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Sums(DiagonalSums):
+    """The full sums, which merge. `second` is Σw·uuᵀ, (q, q).
+
+    `cross` and `pairs` exist only once `missing=mean` has met a missing value; o is 1 where a value was observed.
+    """
+
+    cross: "Array | None" = None  # Σw·uoᵀ
+    pairs: "Array | None" = None  # Σw·ooᵀ
+
+    @property
+    def _diagonal(self) -> Array:
+        return self.second.diagonal()
+
+    @property
+    def observed(self) -> Array:
+        return super().observed if self.pairs is None else self.pairs.diagonal()
 
     def scatter(self, *, center: bool = True) -> Array:
         """Σw(x - mean)(x - mean)ᵀ, or Σw·xxᵀ, with gaps filled by the mean. The array is new."""
@@ -82,17 +119,12 @@ class Sums:
         arrays = [a if a is None else a * factor for a in (self.first, self.second, self.cross, self.pairs)]
         return Sums(self.n, self.weight * factor, self.weight2 * factor**2, self.shift, *arrays)  # type: ignore[arg-type]
 
-    def check_usable(self) -> None:
-        """Refuse sums that have no covariance."""
-        if self.n < 2:
-            raise DataError(f"A fit needs at least two rows, and {self.n} could be used. Give more rows.")
-        if not (np.isfinite(self.second).all() and np.isfinite(self.weight2)):
-            raise DataError("The values or weights are too large: their squares overflow float64. Rescale them.")
-        if not (self.weight2 > 1e-290 and self.divisor > 1e-9 * self.weight):
-            raise DataError(
-                "Fewer than two rows carry weight. Check that `weights` is not all zero or tiny, "
-                "and that `half_life` is not far below one row."
-            )
+
+def unpack_sums(meta: dict[str, Any], arrays: dict[str, Array]) -> DiagonalSums:
+    parts = meta["n"], meta["weight"], meta["weight2"], arrays["shift"], arrays["first"], arrays["second"]
+    return (
+        DiagonalSums(*parts) if arrays["second"].ndim == 1 else Sums(*parts, arrays.get("cross"), arrays.get("pairs"))
+    )
 
 
 def _add_product(matrix: Array, left: Array, right: Array) -> None:
@@ -200,17 +232,19 @@ def merge(*parts: Sums) -> Sums:
         return total.finish()
 
 
+def append_sums(earlier: Sums, later: Sums, factor: float) -> Sums:
+    """Merge, after the weights of the earlier rows are multiplied by `factor`."""
+    return merge(earlier if factor == 1 else earlier.aged(factor), later)
+
+
 def decay(half_life: float | None, rows: int) -> float:
     """What `rows` newer rows multiply an older row's weight by."""
     return 1.0 if half_life is None else 2.0 ** (-rows / half_life)
 
 
-def aged_weights(weights: "Array | None", rows: int, half_life: float | None) -> "Array | None":
-    """The weights of consecutive rows, each decayed by the rows after it. None stands for all ones."""
-    if half_life is None:
-        return weights
-    aged = np.exp2(np.arange(1 - rows, 1) / half_life)
-    return aged if weights is None else weights * aged
+def decay_weights(rows: int, half_life: float) -> Array:
+    """The weights of consecutive rows, of which the last weighs 1."""
+    return np.exp2(np.arange(1 - rows, 1) / half_life)
 
 
 def weight_totals(rows: int, weights: "Array | None") -> tuple[float, float]:

@@ -1,7 +1,5 @@
 """Raw values: subtracting a shift without losing digits, and finding what is not finite."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,10 @@ class BadValueError(Exception):
     def __init__(self, row: int, column: int, value: float) -> None:
         super().__init__(row, column, value)
         self.row, self.column, self.value = row, column, value
+
+    def at(self, row: int, column: int) -> "BadValueError":
+        """The same fault, at its position in a larger array."""
+        return type(self)(int(row), column, self.value)
 
 
 def is_sparse(values: Any) -> bool:
@@ -46,27 +48,6 @@ def rough_mean(x: Array, weights: "Array | None" = None) -> Array:
     # Rows are drawn by weight, or one that counts for nothing could drag the shift away.
     running = np.cumsum(weights / weights.max())
     return rough_mean(x[np.searchsorted(running, running[-1] * (np.arange(32) + 0.5) / 32)])
-
-
-def numeric_markers(markers: Iterable[str]) -> list[float]:
-    found = []
-    for marker in markers:
-        with suppress(ValueError):
-            found.append(float(marker))
-    return found
-
-
-def mark_missing(markers: list[float], values: Any) -> Any:
-    """The values, dense or CSR, with NaN in place of each marker."""
-    values = values.toarray() if is_sparse(values) and 0 in markers else values
-    stored = values.data if is_sparse(values) else values
-    with np.errstate(over="ignore"):
-        # In the data's own type, where -999.9 has been rounded as the marker will be.
-        gaps = np.isin(stored, np.array(markers, stored.dtype if stored.dtype.kind == "f" else np.float64))
-    if not gaps.any():
-        return values
-    marked = np.where(gaps, np.nan, stored)
-    return type(values)((marked, values.indices, values.indptr), values.shape) if is_sparse(values) else marked
 
 
 def find_missing(x: Array, missing: str, first_row: int = 0) -> Array:

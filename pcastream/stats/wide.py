@@ -8,7 +8,7 @@ import numpy as np
 
 from pcastream.stats import Array
 from pcastream.stats.kernel import observed_mean
-from pcastream.stats.sums import Sums
+from pcastream.stats.sums import DiagonalSums
 from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse, rough_mean, subtract
 
 STRIP_CELLS = 1 << 16
@@ -47,7 +47,7 @@ class ColumnSums:
                 try:
                     gaps = find_missing(strip, "mean")
                 except BadValueError as bad:
-                    raise BadValueError(bad.row, start + bad.column, bad.value) from None
+                    raise bad.at(bad.row, start + bad.column) from None
                 self.gaps[inside] += gaps.sum(0)
                 shift, weight = observed_mean(strip, w, gaps, u), w @ ~gaps
                 subtract(strip, shift, u)[gaps] = 0
@@ -74,10 +74,10 @@ class ColumnSums:
         self.gaps += other.gaps
         return self
 
-    def sums(self, columns: Array, n: int, weight: float, weight2: float) -> Sums:
+    def sums(self, columns: Array, n: int, weight: float, weight2: float) -> DiagonalSums:
         """The sums of these columns, with their gaps filled by the mean."""
         offset = self.offset[columns]
-        return Sums(
+        return DiagonalSums(
             n, weight, weight2, self.shift[columns], weight * offset, self.squares[columns] + weight * offset**2
         )
 

@@ -1,20 +1,48 @@
-"""What all cache entries share. A damaged one is a miss."""
+"""The cache folder: entries by name, each an archive. One that is damaged counts as absent."""
 
 from pathlib import Path
 from typing import Any
 
 from pcastream.disk import archive
-from pcastream.stats import Array
-from pcastream.workspace.folder import touch
+from pcastream.disk.hashing import content_hash
+from pcastream.stats import Array, Packed
+from pcastream.stats.sample import Sample
+from pcastream.workspace.folder import WorkspaceFolder, touch
 
 # Part of every key. Raise it when the same source and options would give other sums, or an entry changes its form.
-ALGORITHM = 1
+ALGORITHM = 2
 
 
-def read_entry(path: Path) -> tuple[dict[str, Any], dict[str, Array]] | None:
-    try:
-        found = archive.read(path, most_bytes=1 << 50)
-    except (FileNotFoundError, archive.DamagedArchiveError):
-        return None
-    touch(path)
-    return found
+class Cache:
+    def __init__(self, home: WorkspaceFolder) -> None:
+        self._home = home
+
+    def _path(self, name: str) -> Path:
+        return self._home.cache / f"{name}.npz"
+
+    def read(self, name: str) -> "Packed | None":
+        try:
+            found = archive.read(self._path(name), most_bytes=1 << 50)
+        except (FileNotFoundError, archive.DamagedArchiveError):
+            return None
+        touch(self._path(name))
+        return found
+
+    def write(self, name: str, meta: dict[str, Any], arrays: dict[str, Array]) -> None:
+        self._home.create()
+        archive.write(self._path(name), meta, arrays)
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def sample(self, file_name: str) -> Sample | None:
+        meta, arrays = self.read(file_name.removesuffix(".npz")) or ({}, {})
+        return Sample(arrays["positions"], arrays["rows"], projected=meta["projected"]) if "projected" in meta else None
+
+    def put_sample(self, sample: Sample) -> str:
+        """Returns its file's name. That is a hash of its rows, so the models that share a sample keep it once."""
+        meta, arrays = {"projected": sample.projected}, {"positions": sample.positions, "rows": sample.rows}
+        name = f"sample-{content_hash(meta, arrays)[:32]}"
+        if self.sample(name) is None:
+            self.write(name, meta, arrays)
+        return f"{name}.npz"

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -14,14 +13,13 @@ import numpy as np
 
 from pcastream.disk import archive
 from pcastream.disk.atomic import atomic_file, storage_errors
-from pcastream.disk.hashing import content_hash
 from pcastream.errors import ConflictError, ModelFileError, ModelNotFoundError, listed, quoted
 from pcastream.model.file import load_model, load_scree, save_model
 from pcastream.model.state import ModelState
-from pcastream.operations import answers
 from pcastream.options import TEXT
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree
+from pcastream.workspace.cache import Cache
 from pcastream.workspace.folder import WorkspaceFolder, touch
 from pcastream.workspace.names import DEFAULT, Names, Pointer, Receipt, checked_name, is_id
 
@@ -31,7 +29,7 @@ _LOADED_MODELS, _LOADED_BYTES = 16, 1 << 29
 
 class ModelStore:
     def __init__(self, home: WorkspaceFolder) -> None:
-        self.home, self.names = home, Names(home.names)
+        self.home, self.names, self.cache = home, Names(home.names), Cache(home)
         self._loaded: dict[str, ModelState] = {}
         self._loading = threading.Lock()
 
@@ -82,6 +80,9 @@ class ModelStore:
         with self._loading:
             return self.loaded(model) or self._remember(self.with_file(model, load_model))
 
+    def get_with_sample(self, model: Any) -> ModelState:
+        return self._with_sample(self.get(model))
+
     def _remember(self, state: ModelState) -> ModelState:
         kept, room = {state.id: state}, _LOADED_BYTES
         for older in list(self._loaded.values())[: _LOADED_MODELS - 1]:
@@ -93,36 +94,21 @@ class ModelStore:
     def scree(self, model: Any) -> tuple[dict[str, Any], Scree]:
         return self.with_file(model, load_scree)
 
-    def with_sample(self, state: ModelState) -> ModelState:
+    def _with_sample(self, state: ModelState) -> ModelState:
         """The sample holds rows of data, so it lies in the cache and not in the model's file."""
         try:
             about = json.loads(self._sample_pointer(state.id).read_bytes())
-            sample = self.sample(about["rows"])
+            sample = self.cache.sample(about["rows"])
             labels = about["labels"] and np.fromiter(about["labels"], object)
             numbers = about["row_numbers"] and np.array(about["row_numbers"])
-            return state.having(sample and replace(sample, labels=labels, label=about["label"], row_numbers=numbers))
+            return state.with_sample(
+                sample and replace(sample, labels=labels, label=about["label"], row_numbers=numbers)
+            )
         except (OSError, ValueError, LookupError, TypeError):
             return state
 
     def _sample_pointer(self, model: str) -> Path:
         return self.home.cache / f"{model}.sample.json"
-
-    def sample(self, entry: str) -> Sample | None:
-        try:
-            meta, arrays = archive.read(self.home.cache / entry)
-            touch(self.home.cache / entry)
-            return Sample(arrays["positions"], arrays["rows"], projected=meta["projected"])
-        except (FileNotFoundError, archive.DamagedArchiveError, KeyError):
-            (self.home.cache / entry).unlink(missing_ok=True)
-            return None
-
-    def put_sample(self, sample: Sample) -> str:
-        """It is named by its contents, so the many models that share one keep it once."""
-        meta, arrays = {"projected": sample.projected}, {"positions": sample.positions, "rows": sample.rows}
-        entry = f"sample-{content_hash(meta, arrays)[:32]}.npz"
-        if self.sample(entry) is None:
-            archive.write(self.home.cache / entry, meta, arrays)
-        return entry
 
     def name_lock(self, name: str) -> AbstractContextManager[None]:
         """Hold it to read a name and move it as one step. Take it before the workspace's own."""
@@ -139,15 +125,15 @@ class ModelStore:
                 self.names.put(pointer, receipt)
             self._evict()
         with self._loading:
-            self._remember(state.having(None))
+            self._remember(state.with_sample(None))
 
     def _link_sample(self, state: ModelState, sample: Sample, name: str) -> None:
-        shared = sample.labels is None and set(self._names_of(state.id)) - {name}
-        if shared and self.with_sample(state.having(None)).sample:
+        shared = sample.labels is None and set(self.names_of(state.id)) - {name}
+        if shared and self._with_sample(state.with_sample(None)).sample:
             return  # another name has this model, perhaps with labels
         lists = {key: None if (a := getattr(sample, key)) is None else a.tolist() for key in ("labels", "row_numbers")}
         with atomic_file(self._sample_pointer(state.id), durable=False) as file:
-            file.write(json.dumps({"rows": self.put_sample(sample), "label": sample.label, **lists}).encode())
+            file.write(json.dumps({"rows": self.cache.put_sample(sample), "label": sample.label, **lists}).encode())
 
     def _is_sound(self, model: str) -> bool:
         try:
@@ -166,51 +152,33 @@ class ModelStore:
                 spared |= {about.name, json.loads(about.read_bytes())["rows"]}
         return self.home.evict(spared, budget)
 
-    def prune(self) -> dict[str, int]:
-        """Drop the cache and every model that has no name."""
+    def prune(self) -> tuple[int, int]:
+        """Drop the cache and every model that has no name. Returns the number of files and their bytes."""
         with self.home.lock():
-            return dict(zip(("files", "bytes"), self._evict(budget=0), strict=True))
+            return self._evict(budget=0)
 
-    def tag(self, state: ModelState, name: str | None) -> dict[str, Any]:
-        """Point a name at a model."""
-        with self.name_lock(name := checked_name(name)):
+    def tag(self, state: ModelState, name: str) -> str | None:
+        """Point a name at a model. Returns the id that it pointed at before."""
+        with self.name_lock(checked_name(name)):
             former = self.names.get_unless_damaged(name)
             self.put(state, former if former and former.model == state.id else Pointer(name, state.id))
-        return {"model": state.id, "name": name, "former": former and former.model}
+        return former.model if former else None
 
-    def remove(self, model: str) -> dict[str, Any]:
-        """Drop a name, whose model stays until the budget drops it; or drop a model that has no name."""
+    def remove(self, model: str) -> str | None:
+        """Drop a name, or a model that has none, and return the id. A name's model stays until the budget drops it."""
         if not is_id(model):
             with self.name_lock(checked_name(model)), storage_errors("the workspace"):
                 found = None
                 with suppress(ModelFileError):
                     found = self.resolve(model)
                 self.names.remove(model)
-            return {"model": found, "name": model}
+            return found
         with self.home.lock(), storage_errors("the workspace"):
-            if names := self._names_of(model):
+            if names := self.names_of(model):
                 raise ConflictError(f"The model {model} is named {listed(names)}. Remove its names first.")
             self.path(self.resolve(model)).unlink()
             self._sample_pointer(model).unlink(missing_ok=True)
-        return {"model": model, "name": None}
+        return model
 
-    def _names_of(self, model: str) -> list[str]:
+    def names_of(self, model: str) -> list[str]:
         return [pointer.name for pointer in self.names.all()[0] if pointer.model == model]
-
-    def described(self, model: str | None) -> dict[str, Any]:
-        state = self.get(model)
-        return answers.described(state, None if is_id(model) else model or DEFAULT, self._names_of(state.id))
-
-    def listing(self) -> list[dict[str, Any]]:
-        """An entry for each name, then one for each model that has none, the latest first."""
-        pointers, entries = self.names.all()[0], []
-        unnamed = {path.stem for path in self.home.models.glob("*.npz")} - {pointer.model for pointer in pointers}
-        for name, model in [*((p.name, p.model) for p in pointers), *((None, model) for model in unnamed)]:
-            with suppress(ModelNotFoundError, ModelFileError, FileNotFoundError):  # dropped meanwhile, or damaged
-                meta, scree = load_scree(self.path(model), model)
-                used = datetime.fromtimestamp(self.path(model).stat().st_mtime, UTC).isoformat()
-                shape = {"n": meta["n"] or None, "p": meta["p"], "k": meta["k"]}
-                explained = float(scree.cumulative[meta["k"] - 1])
-                entries.append({"model": model, "name": name, **shape, "explained": explained, "used": used})
-        named = [entry for entry in entries if entry["name"]]
-        return named + sorted(entries[len(named) :], key=lambda entry: str(entry["used"]), reverse=True)

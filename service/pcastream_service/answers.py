@@ -1,66 +1,31 @@
-"""Reports and arrays as responses, in the form that the client accepts."""
+"""The answers that only HTTP has. The others are in `pcastream.operations.answers`."""
 
-import io
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
-import orjson
-from starlette.responses import Response
+from msgspec import Meta
 
-from pcastream.errors import quoted
-from pcastream.operations.answers import to_json
-from pcastream.stats import Array
-from pcastream_service.problems import HttpError
-from pcastream_service.submissions import CSV, JSON, NPY
+from pcastream.operations.answers import Answer, FitAnswer, PlanAnswer, WrittenAnswer
+from pcastream_service.problems import Problem
 
-MODEL_HEADER = "PCAStream-Model"
-_BATCH_CELLS = 1 << 16
+SCHEMA_REFERENCE = "#/components/schemas/{name}"
+# msgspec has no untagged union of Structs, so this one is spelled out.
+_RESULTS = [{"$ref": SCHEMA_REFERENCE.format(name=kind.__name__)} for kind in (FitAnswer, PlanAnswer, WrittenAnswer)]
 
 
-@lru_cache(maxsize=64)
-def negotiated(accept: str) -> str:
-    """The best of JSON, CSV and NPY for an Accept header."""
-    qualities = {}
-    for item in (accept or "*/*").lower().replace(" ", "").split(","):
-        media, *parameters = item.split(";")
-        quality = next((parameter[2:] for parameter in parameters if parameter.startswith("q=")), "1")
-        qualities[media] = float(quality) if quality.replace(".", "", 1).isdecimal() else 1.0
-
-    def merit(media: str) -> tuple[float, bool]:
-        patterns = (media, f"{media.partition('/')[0]}/*", "*/*")
-        return next((qualities[pattern] for pattern in patterns if pattern in qualities), 0), media in qualities
-
-    if not merit(best := max((JSON, CSV, NPY), key=merit))[0]:
-        raise HttpError(406, "not_acceptable", f"Accept is {quoted(accept)}. Ask for one of: {JSON}, {CSV}, {NPY}.")
-    return best
+class JobAnswer(Answer):
+    job: str
+    kind: Literal["fit", "update", "merge", "bulk"]
+    request_id: str
+    state: Literal["queued", "running", "done", "failed", "cancelled"]
+    rows_done: int
+    rows_total: int | None
+    result: Annotated[Any, Meta(extra_json_schema={"anyOf": [*_RESULTS, {"type": "null"}]})]
+    error: Problem | None
 
 
-def _in_batches(value: Any) -> Any:
-    """Large arrays written a part at a time, so that other threads get their turns."""
-    if isinstance(value, dict):
-        return {name: item if type(item) is str else _in_batches(item) for name, item in value.items()}
-    if not isinstance(value, np.ndarray) or value.size <= _BATCH_CELLS:
-        return value
-    step = max(1, _BATCH_CELLS * len(value) // value.size)
-    parts = (to_json(value[start : start + step])[1:-1] for start in range(0, len(value), step))
-    return orjson.Fragment(b"[%b]" % b",".join(parts))
+class JobsAnswer(Answer):
+    jobs: list[JobAnswer]
 
 
-def json_answer(report: dict[str, Any], status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    if model := report.get("model"):
-        headers = (headers or {}) | {MODEL_HEADER: model}
-    return Response(to_json(_in_batches(report)), status, headers, JSON)
-
-
-def rows_answer(media: str, model: str, matrix: Array, table: Callable[[], dict[str, Array]]) -> Response:
-    """The matrix as NPY, or the table as CSV."""
-    file = io.BytesIO()
-    if media == NPY:
-        np.save(file, matrix)
-    else:
-        from pcastream.sinks.tables import write_csv
-
-        write_csv(file, columns := table(), [columns])
-    return Response(file.getvalue(), 200, {MODEL_HEADER: model}, media)
+class HealthAnswer(Answer):
+    status: str

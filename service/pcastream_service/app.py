@@ -19,19 +19,17 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pcastream.engine.machine import use_one_blas_thread
 from pcastream.errors import Error
-from pcastream.workspace.folder import WorkspaceFolder
-from pcastream.workspace.models import ModelStore
+from pcastream.operations.hosting import ModelStore, WorkspaceFolder, use_one_blas_thread
 from pcastream_service import openapi
 from pcastream_service.access import Guard
-from pcastream_service.answers import MODEL_HEADER
 from pcastream_service.context import Context
 from pcastream_service.jobs.runner import JobRunner
 from pcastream_service.jobs.store import JobStore
 from pcastream_service.metrics import Metrics
 from pcastream_service.observing import Observer
 from pcastream_service.problems import HttpError, problem_response
+from pcastream_service.responses import MODEL_HEADER
 from pcastream_service.routes import analysis, fitting, jobs, models, operating, projecting
 from pcastream_service.settings import Settings, read_settings
 
@@ -86,6 +84,7 @@ def create_app(settings: Settings, home: WorkspaceFolder) -> ASGIApp:
         title="pcastream",
         version=version("pcastream"),
         description=openapi.INTRODUCTION,
+        generate_unique_id_function=lambda route: route.name,
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None},

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from anyio import CapacityLimiter
 from starlette.requests import Request
 
+from pcastream.operations.environment import Environment
+from pcastream.operations.hosting import ModelStore, PathPolicy
 from pcastream.options import RunOptions
-from pcastream.workspace.models import ModelStore
 from pcastream_service.jobs.store import JobStore
 from pcastream_service.metrics import Metrics
 from pcastream_service.settings import Settings
@@ -23,6 +25,10 @@ class Context:
     large_bodies: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
     quick_work: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
     told_to_stop_at: float = math.inf
+
+    @cached_property
+    def environment(self) -> Environment:
+        return Environment(PathPolicy(self.settings.data))
 
     @property
     def running(self) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Prometheus metrics. Each server process counts in a file of its own, and a scrape adds them up."""
 
-from collections import Counter as Tally
+from collections import Counter as Occurrences
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +13,7 @@ _METHODS = {"GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS"}
 
 class _ActiveJobs:
     def __init__(self, states: Iterable[str]) -> None:
-        self._counts = Tally(states)
+        self._counts = Occurrences(states)
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         gauge = GaugeMetricFamily("pcastream_jobs", "Jobs that have not ended", labels=["state"])

@@ -18,7 +18,7 @@ _USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
 class Observer:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._metrics, self._prefix = app, metrics, settings.root_path
-        self._quiet = {"/healthz", "/metrics", "/jobs/{id}", *["/project"] * (not settings.log_projections)}
+        self._quiet = {"/healthz", "/metrics", "/jobs/{id}"} | (set() if settings.log_projections else {"/project"})
         self._process, self._numbers = os.urandom(6).hex().encode(), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,12 +1,11 @@
 """Errors as problem documents (RFC 9457)."""
 
 from http import HTTPStatus
-from typing import Any
 
 from starlette.responses import Response
 
 from pcastream.errors import Error
-from pcastream.operations.answers import to_json
+from pcastream.operations.answers import Answer, to_json
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -21,6 +20,16 @@ _STATUS = {
 }
 
 
+class Problem(Answer):
+    """A refusal. `code` is stable, and `detail` names the cause and the cure."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
 class HttpError(Error):
     """A refusal that only HTTP has."""
 
@@ -29,7 +38,7 @@ class HttpError(Error):
         self.status, self.code, self.headers = status, code, headers or {}
 
 
-def problem(error: BaseException) -> dict[str, Any]:
+def problem(error: BaseException) -> Problem:
     """The text of an unexpected error may hold a path or a secret, so it goes to the log alone."""
     if isinstance(error, MemoryError):
         error = HttpError(503, "out_of_memory", "The server ran out of memory. Try again, or lower PCASTREAM_MEMORY.")
@@ -37,9 +46,9 @@ def problem(error: BaseException) -> dict[str, Any]:
         error = HttpError(500, "internal_error", "The server failed unexpectedly. Its log has the cause.")
     status = error.status if isinstance(error, HttpError) else _STATUS.get(error.code, 422)
     title, detail = HTTPStatus(status).phrase, str(error).encode(errors="backslashreplace").decode()
-    return {"type": "about:blank", "title": title, "status": status, "code": error.code, "detail": detail}
+    return Problem("about:blank", title, status, error.code, detail)
 
 
 def problem_response(error: BaseException) -> Response:
     document = problem(error)
-    return Response(to_json(document), document["status"], getattr(error, "headers", None), MEDIA_TYPE)
+    return Response(to_json(document), document.status, getattr(error, "headers", None), MEDIA_TYPE)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import uvicorn
 
 from pcastream.errors import OptionError, quoted
-from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.operations.hosting import WorkspaceFolder
 from pcastream_service import logs
 from pcastream_service.settings import read_settings
 

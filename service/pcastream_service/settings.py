@@ -1,6 +1,5 @@
 """The operator's settings, each a PCASTREAM_* variable. docs/operating.md describes them."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,9 +8,8 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pcastream.errors import OptionError, quoted
+from pcastream.operations.hosting import is_group, resolved_root
 from pcastream.options import SIZE
-from pcastream.sources.finding import is_group
-from pcastream.sources.storage.s3 import S3Path
 
 
 def _split(value: Any) -> Any:
@@ -23,10 +21,6 @@ def _size(value: Any) -> int:
         return SIZE.parse(value)
     except (ValueError, OverflowError):
         raise ValueError(f"it must be {SIZE.expected}") from None
-
-
-def _resolved(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111 (a bad ~ stays as it is)
 
 
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
@@ -55,18 +49,18 @@ class Settings(BaseSettings):
     @field_validator("data")
     @classmethod
     def _roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
-        found = tuple(S3Path.at(root).name if root.startswith("s3://") else _resolved(root) for root in roots)
+        found = tuple(map(resolved_root, roots))
         for root, resolved in zip(roots, found, strict=True):
             if not (root.startswith("s3://") or Path(resolved).is_dir()):
                 raise ValueError(f"the data root {quoted(root)} is not a folder")
-        return found or (_resolved("data"),)
+        return found or (resolved_root("data"),)
 
     @field_validator("output")
     @classmethod
     def _output(cls, output: str | None) -> str | None:
         if output is None:
             return None
-        folder = Path(_resolved(output))
+        folder = Path(resolved_root(output))
         if "://" in output or (folder.exists() and not folder.is_dir()):
             raise ValueError("it must be a local folder")
         if is_group(folder.parent):

@@ -10,10 +10,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.operations.hosting import Rows, Upload, npy_values, upload_format
 from pcastream.options import RunOptions, format_size
-from pcastream.rows.memory import Rows
-from pcastream.sources.formats.npy import MAGIC, NpyArray
-from pcastream.sources.storage.location import Upload
 from pcastream_service import json_bodies
 from pcastream_service.limits import check_size
 from pcastream_service.problems import HttpError
@@ -53,13 +51,13 @@ class Submission:
 
     def _rows(self) -> Rows | Upload:
         if self.media == NPY:
-            array = NpyArray(Upload(memoryview(self.body), self.file_name))
+            array = npy_values(Upload(memoryview(self.body), self.file_name))
             if len(array.shape) < 2:
                 raise DataError(f"The array has shape {array.shape}. Give a row for each observation, even for one.")
             check_size(array.shape[0])
-            return Rows(array.whole())
+            return Rows(array)
         if self.media == CSV:
-            if self.body.startswith((MAGIC, b"PAR1\x15")):
+            if upload_format(Upload(self.body, _BODY)).name in ("npy", "parquet"):
                 raise DataError(f"The body is not CSV, though its Content-Type is {CSV}. Give the right type.")
             check_size(max(self.body.count(b"\n"), self.body.count(b"\r")) - 1)
         return Upload(self.body, self.file_name)

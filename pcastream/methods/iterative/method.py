@@ -10,223 +10,194 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.engine import Progress
-from pcastream.engine.graph import Arrival, BadWeightError, Work, counted, total
+from pcastream.engine import Progress, reporting
+from pcastream.engine.graph import Reduction
+from pcastream.engine.passes import Pass
+from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Runner, open_runner
-from pcastream.errors import DataError
-from pcastream.methods.covariance import DROPPED, FILLED, Checkpoint, PartialFit, Summation, checked_weights, without
+from pcastream.errors import DataError, Notice, OptionError
+from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
+from pcastream.methods.iterative.reducers import IncompleteRows, Product, Survey, merge_surveys
 from pcastream.methods.iterative.tiling import Tiling, plan_tiling
-from pcastream.model.state import ModelSettings
-from pcastream.rows.variables import Variables
+from pcastream.model.settings import column_factors
+from pcastream.model.solving import Decomposer, with_chosen_k
+from pcastream.model.state import ModelState
+from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
+from pcastream.rows.batch import Batch
+from pcastream.rows.land import without_land
+from pcastream.rows.missing import DROPPED, FILLED
+from pcastream.rows.pipeline import pipeline_for
+from pcastream.rows.refusals import refusal
+from pcastream.rows.weights import BadWeightError, checked_weights
 from pcastream.sources.columns.reading import column_of
 from pcastream.sources.shards.base import Selection
 from pcastream.sources.shards.side_column import SideColumn
-from pcastream.stats import EPS, Array, krylov, spectrum
+from pcastream.stats import EPS, Array, Packed, krylov, spectrum
 from pcastream.stats.sample import Sample, chosen, sample_size
-from pcastream.stats.sums import Sums, aged_weights, weight_totals
-from pcastream.stats.values import BadValueError, find_missing
-from pcastream.stats.wide import Centring, ColumnSums, strips
-
-
-def _rows(arrival: Arrival) -> slice:
-    return slice(arrival.position, arrival.position + len(arrival.batch))
-
-
-@dataclass(frozen=True, eq=False)
-class _Survey:
-    p: int
-    weights: "Array | None"
-
-    def __call__(self, arrivals: Iterator[Arrival]) -> tuple[ColumnSums, Counter[str]]:
-        sums, notes = ColumnSums(self.p), Counter[str]()
-        for arrival in arrivals:
-            sums.add(
-                arrival.batch.values, arrival.slots, None if self.weights is None else self.weights[_rows(arrival)]
-            )
-            notes += arrival.batch.notes
-            del arrival
-        return sums, notes
-
-
-def _merge_surveys(a: tuple[ColumnSums, Counter[str]], b: tuple[ColumnSums, Counter[str]]) -> Any:
-    return a[0].merged(b[0]), a[1] + b[1]
-
-
-@dataclass(frozen=True, eq=False)
-class _RowsWithGaps:
-    n: int
-    missing: str
-
-    def __call__(self, arrivals: Iterator[Arrival]) -> Array:
-        found = np.zeros(self.n, bool)
-        for arrival in arrivals:
-            for start, _, strip in strips(arrival.batch.values, arrival.slots):
-                try:
-                    found[_rows(arrival)] |= find_missing(strip, self.missing).any(1)
-                except BadValueError as bad:
-                    raise BadValueError(bad.row, start + bad.column, bad.value) from None
-        return found
-
-
-@dataclass(frozen=True, eq=False)
-class _Product:
-    """The tasks that multiply rows of `vectors` by the centred data U, its transpose, or both."""
-
-    centring: Centring
-    vectors: Array
-    n: int
-    p: int
-    middle: "Array | None" = None  # the diagonal between U and its transpose
-    watched: "Array | None" = None  # the rows whose scores are wanted as well
-
-    def to_rows(self, arrivals: Iterator[Arrival]) -> Array:
-        result = np.zeros((len(self.vectors), self.n))
-        for arrival in arrivals:
-            result[:, _rows(arrival)] += self.centring.along_rows(arrival.batch.values, arrival.slots, self.vectors)
-            del arrival
-        return result
-
-    def to_columns(self, arrivals: Iterator[Arrival]) -> Array:
-        result = np.zeros((len(self.vectors), self.p))
-        for arrival in arrivals:
-            self.centring.add_along_columns(
-                arrival.batch.values, arrival.slots, self.vectors[:, _rows(arrival)], result
-            )
-            del arrival
-        return result
-
-    def through_rows(self, arrivals: Iterator[Arrival]) -> Array:
-        """The product with UᵀWU, followed by the scores of the watched rows."""
-        assert self.watched is not None
-        result = np.zeros((len(self.vectors), self.p + len(self.watched)))
-        for arrival in arrivals:
-            x, rows = arrival.batch.values, _rows(arrival)
-            scores = self.centring.along_rows(x, arrival.slots, self.vectors)
-            low, high = np.searchsorted(self.watched, (rows.start, rows.stop))
-            result[:, self.p + low : self.p + high] = scores[:, self.watched[low:high] - rows.start]
-            scores = scores if self.middle is None else scores * self.middle[rows]
-            self.centring.add_along_columns(x, arrival.slots, scores, result)
-            del arrival, x
-        return result
-
-    def through_columns(self, arrivals: Iterator[Arrival]) -> Array:
-        assert self.middle is not None
-        result = np.zeros((len(self.vectors), self.n))
-        for arrival in arrivals:
-            for slots, u in self.centring.strips(arrival.batch.values, arrival.slots):
-                result += (self.vectors @ u * self.middle[slots]) @ u.T
-            del arrival
-        return result
+from pcastream.stats.sums import DiagonalSums, decay_weights, weight_totals
+from pcastream.stats.wide import Centring
 
 
 def _merge_a_copy(merge: Callable[[Any, Any], Any], earlier: Any, later: Any) -> Any:
     return merge(deepcopy(earlier), later)
 
 
-class Iteration:
-    """An iterative fit of what `source` would have summed. `recipe_for` is asked once the land is known."""
+@dataclass(frozen=True, eq=False)
+class LeadingFit(PartialFit):
+    """The same passes find the spectrum, since the diagonal sums cannot give it afterwards."""
 
+    spectrum: spectrum.Spectrum
+
+    def pack(self) -> Packed:
+        (meta, arrays), found = super().pack(), self.spectrum
+        meta |= {"total": found.total, "residual": found.residual}
+        return meta, arrays | {"eigenvalues": found.eigenvalues, "axes": found.axes}
+
+    @classmethod
+    def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array], sample: Sample) -> PartialFit:
+        found = spectrum.Spectrum(arrays["eigenvalues"], arrays["axes"], meta["total"], meta["residual"])
+        return cls(**vars(super().unpack(meta, arrays, sample)), spectrum=found)
+
+
+class IterativeMethod(Method):
+    name = "iterative"
+    result = LeadingFit
     _runner: Runner
 
-    def __init__(self, source: Summation, k: int, recipe_for: Callable[[Variables], ModelSettings]) -> None:
-        self._source, self._dataset, self._k, self._recipe_for = source, source.dataset, k, recipe_for
-        self._variables, self._passes = source.variables, 0
+    def __init__(self, data: FitInput) -> None:
+        super().__init__(data)
+        why = "`method` iterative"
+        if data.options.method != self.name:
+            why = f"With {data.variables.p:,} variables the fit is iterative, and"
+        if not isinstance(data.options.k, int):
+            raise OptionError(f"{why} finds only the leading components. Give their count as `k`, such as 10.")
+        if data.options.targets is not None:
+            raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
+        self._k, self._variables, self._passes = data.options.k, data.variables, 0
+        self._pipeline = pipeline_for(data.variables, data.options)
         # A CSV file's rows are not known yet, and matter little to the plan.
-        self.tiling = self._tiling(source.dataset.rows or 1024)
+        self.tiling = self._tiling(data.source.rows or 1024)
+
+    @staticmethod
+    def suits(p: int) -> bool:
+        return True
+
+    @staticmethod
+    def cache_key(settings: ModelSettings) -> list[Any]:
+        return list(vars(settings.part(ScaleSettings)).values())
+
+    @staticmethod
+    def can_reuse(found: Checkpoint, choice: DecomposeOptions) -> bool:
+        assert isinstance(found.fit, LeadingFit)
+        converged = (found.fit.spectrum.residual or 0) <= krylov.TOLERANCE  # if not, another k or `memory` may
+        return converged and isinstance(choice.k, int) and choice.k <= len(found.fit.spectrum.axes)
+
+    @staticmethod
+    def solve(
+        found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
+    ) -> ModelState:
+        assert isinstance(found.fit, LeadingFit)
+        settings = replace(settings, precision="exact")
+        return with_chosen_k(ModelState(found.variables, found.fit.sums, settings, found.fit.spectrum), choice)
+
+    def plan(self) -> Plan:
+        return self.tiling.plan
 
     def _tiling(self, n: int) -> Tiling:
-        return plan_tiling(self._dataset, self._variables.positions, n, self._k, self._source.running)
+        data, whole_rows = self.data, self._pipeline.needs_whole_rows
+        return plan_tiling(data.source, self._variables.positions, n, self._k, data.options, whole_rows=whole_rows)
 
-    def run(self, progress: Progress) -> tuple[Checkpoint, int]:
-        """The tally, with its spectrum, and the rows that were read for it."""
-        dataset = self._dataset
-        dataset.fingerprint()
+    def run(
+        self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
+    ) -> tuple[Checkpoint, int]:
+        source = self.data.source
+        source.fingerprint()
         nothing = Selection(np.array([], np.int64))
-        counts = [
+        lengths = [
             max((block.stop for block in shard.blocks(nothing, 0, 1024)), default=0)
             if shard.rows is None
             else shard.rows
-            for shard in dataset.shards
+            for shard in source.shards
         ]
-        self._n, self._progress = sum(counts), progress
+        self._n, self._progress = sum(lengths), progress
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
         self.tiling = self._tiling(self._n)
-        with open_runner(dataset, self._source.running, self.tiling.plan.threads) as self._runner:
-            sums, weights, land, has_gaps, notes = self._survey()
+        with open_runner(source, self.data.options, self.tiling.plan.threads) as self._runner:
+            sums, weights, land, has_gaps, counts = self._survey()
             found, sample = self._decompose(sums, weights, has_gaps)
-        dataset.check_unchanged()
-        parts = [dataset.part(shard, rows, whole=True) for shard, rows in enumerate(counts)]
-        return Checkpoint(
-            self._variables, PartialFit(sums, sample, self._n, notes), parts, land, found
-        ), self._passes * self._n
+        source.check_unchanged()
+        prefixes = [source.prefix(shard, rows, whole=True) for shard, rows in enumerate(lengths)]
+        fit = LeadingFit(sums, sample, self._n, counts, found)
+        return Checkpoint(self._variables, fit, prefixes, land), self._passes * self._n
 
-    def _pass(self, task: Callable[[Iterator[Arrival]], Any], merge: Callable[[Any, Any], Any] = iadd) -> Any:
-        columns, progress = self._variables.positions, counted(self._progress, None, self._passes * self._n)
+    def _pass(self, add: Callable[[Iterator[Batch]], Any], merge: Callable[[Any, Any], Any] = iadd) -> Any:
+        source, columns = self.data.source, self._variables.positions
+        progress = reporting(self._progress, None, self._passes * self._n)
         self._passes += 1
         # A cluster may run a merge twice, so there it must leave its inputs alone.
-        work = Work(task, merge if self._runner.counter else partial(_merge_a_copy, merge), columns)
-        return total(
-            self._dataset, self.tiling.pieces(self._dataset, columns), work, self.tiling.plan, self._runner, progress
-        )
+        reducer = Reduction(add, merge if self._runner.counter else partial(_merge_a_copy, merge))
+        this_pass = Pass(source, self.tiling.plan, self._runner, self._pipeline, columns)
+        return this_pass.total(self.tiling.placed_blocks(source, columns), reducer, progress)
 
     def _weights(self) -> "Array | None":
-        source, weights = self._source, None
-        if source.weights is not None:
-            series = (
-                source.weights if isinstance(source.weights, SideColumn) else column_of(self._dataset, source.weights)
-            )
-            series.fingerprint(None)
+        """(n,), with the half-life applied; None for all ones."""
+        data, weights = self.data, None
+        if data.weights is not None:
+            column = data.weights if isinstance(data.weights, SideColumn) else column_of(data.source, data.weights)
+            column.fingerprint(None)
             try:
-                weights = checked_weights(series.whole(), source.recipe.missing)
+                weights = checked_weights(column.whole(), data.options.missing)
             except BadWeightError as bad:
-                raise DataError(
-                    f"The weight at row {bad.row} is {bad.value}. Give finite weights, none negative."
-                ) from None
-            series.check_unchanged()
+                raise refusal(bad, f"row {bad.row}", str) from None
+            column.check_unchanged()
             if len(weights) != self._n:
-                raise series.mismatch(f"{self._n:,}")
-        return aged_weights(weights, self._n, source.recipe.half_life)
+                raise column.mismatch(f"{self._n:,}")
+        if data.options.half_life is None:
+            return weights
+        return decay_weights(self._n, data.options.half_life) * (1 if weights is None else weights)
 
-    def _survey(self) -> tuple[Sums, "Array | None", Array, bool, Counter[str]]:
-        n, missing, weights = self._n, self._source.recipe.missing, self._weights()
+    def _survey(self) -> tuple[DiagonalSums, "Array | None", Array, bool, Counter[Notice]]:
+        n, missing, weights = self._n, self.data.options.missing, self._weights()
         dropped = np.zeros(n, bool) if weights is None else np.isnan(weights)
         weights = None if weights is None else np.where(dropped, 0, weights)
-        survey, notes = self._pass(_Survey(self._variables.p, weights), _merge_surveys)
-        is_land = (survey.gaps == n) & self._source.find_land
+        survey, counts = self._pass(Survey(self._variables.p, weights), merge_surveys)
+        is_land = (survey.gaps == n) & self.data.may_have_land
         land, sea = self._variables.positions[is_land], np.flatnonzero(~is_land)
-        self._variables = without(self._variables, land)
+        self._variables = without_land(self._variables, land)
         gaps = int(survey.gaps[sea].sum())
         if gaps and missing != "mean":
             del survey
-            dropped |= self._pass(_RowsWithGaps(n, missing), ior)
+            dropped |= self._pass(IncompleteRows(n, missing), ior)
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
-            survey, sea = self._pass(_Survey(self._variables.p, weights), _merge_surveys)[0], np.arange(len(sea))
+            survey, sea = self._pass(Survey(self._variables.p, weights), merge_surveys)[0], np.arange(len(sea))
         else:
             self._variables.check_observed((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))
-        notes += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
+        counts += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
         sums = survey.sums(sea, n - int(dropped.sum()), *weight_totals(n, weights))
         sums.check_usable()
-        return sums, weights, land, bool(gaps), notes
+        return sums, weights, land, bool(gaps), counts
 
-    def _decompose(self, sums: Sums, weights: "Array | None", has_gaps: bool) -> tuple[spectrum.Spectrum, Sample]:
-        n, p, k, recipe = self._n, self._variables.p, self._k, self._recipe_for(self._variables)
+    def _decompose(
+        self, sums: DiagonalSums, weights: "Array | None", has_gaps: bool
+    ) -> tuple[spectrum.Spectrum, Sample]:
+        n, p, k, settings = self._n, self._variables.p, self._k, self.data.settings_for(self._variables)
         self._variables.check_count(k)
-        spectrum.check_magnitudes(sums, center=recipe.center, scale=recipe.scale)
-        spreads = spectrum.spreads(sums, center=recipe.center)
+        spectrum.check_magnitudes(sums, center=settings.center, scale=settings.scale)
+        spreads = spectrum.spreads(sums, center=settings.center)
         # The divisor goes into the factors, and a constant column takes no part.
-        factors = recipe.factors(sums, p) * (spreads > 0)
+        factors = column_factors(settings, sums, p) * (spreads > 0)
         trace = float(((spreads * factors) ** 2).sum())
         factors /= np.sqrt(sums.divisor)
         centring = Centring(None, None, sums.mean if has_gaps else None, True)
-        if recipe.center:
+        if settings.center:
             offset = sums.offset if (np.abs(sums.offset) > 1e-9 * spreads).any() else None
             near_zero = bool((np.abs(sums.shift) * (spreads > 0) <= 100 * spreads).all())
             centring = Centring(sums.shift, offset, np.zeros(p) if has_gaps else None, near_zero)
         del spreads
         counting = np.arange(n) if weights is None else np.flatnonzero(weights > 1e-6 * weights.max())
         watched = chosen(counting, sample_size(k))
-        base = _Product(centring, np.empty(0), n, p)
+        base = Product(centring, np.empty(0), n, p)
         solve = self._on_rows if self.tiling.on_rows else self._on_columns
         found = solve(base, factors, weights, watched, trace)
         reference = [(int(np.abs(axis).argmax()), axis[int(np.abs(axis).argmax())]) for axis in found.vectors]
@@ -236,7 +207,7 @@ class Iteration:
         return spectrum.Spectrum(found.values, axes, trace, found.residual), Sample(watched, scores, projected=True)
 
     def _on_columns(
-        self, base: _Product, factors: Array, weights: "Array | None", watched: Array, trace: float
+        self, base: Product, factors: Array, weights: "Array | None", watched: Array, trace: float
     ) -> krylov.Leading:
         def product(vectors: Array) -> tuple[Array, Array]:
             tasks = replace(base, vectors=vectors * factors, middle=weights, watched=watched)
@@ -252,7 +223,7 @@ class Iteration:
         return krylov.leading(product, base.p, self._k, self.tiling.block, self.tiling.blocks, trace)
 
     def _on_rows(
-        self, base: _Product, factors: Array, weights: "Array | None", watched: Array, trace: float
+        self, base: Product, factors: Array, weights: "Array | None", watched: Array, trace: float
     ) -> krylov.Leading:
         """The n×n matrix has the same eigenvalues, and one more pass turns its vectors into the axes."""
         k, roots, squares = self._k, np.ones(base.n) if weights is None else np.sqrt(weights), factors**2

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pcastream.engine.graph import BlockIterator, Piece
+from pcastream.engine.blocks import BlockIterator, PlacedBlock
 from pcastream.engine.machine import memory_limit
 from pcastream.engine.plan import SLACK, SMALLER_CHUNKS, THREAD_SLACK, Plan, most_threads_for, too_little_memory
 from pcastream.options import RunOptions
-from pcastream.sources.shards.base import Selection
-from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.shards.base import CellChunks, Selection
 from pcastream.sources.source import Source
 from pcastream.stats import Array
 from pcastream.stats.wide import STRIP_CELLS, as_slots
@@ -31,20 +30,17 @@ class Tiling:
     blocks: int  # blocks in the basis
     on_rows: bool  # whether the vectors have an entry for each row, and not for each variable
 
-    def pieces(self, dataset: Source, columns: Array) -> Iterator[Piece]:
+    def placed_blocks(self, source: Source, columns: Array) -> Iterator[PlacedBlock]:
         if self.cells is None:
-            everything = slice(0, len(columns))
-            yield from (
-                replace(piece, slots=everything) for piece in BlockIterator(dataset, self.plan, Selection(columns))
-            )
+            blocks = BlockIterator(source, self.plan, Selection(columns), {})
+            yield from (replace(placed, slots=slice(0, len(columns))) for placed in blocks)
             return
-        position = 0
-        for number, shard in enumerate(dataset.shards):
-            assert isinstance(shard, DenseShard)
+        first_row = 0
+        for number, shard in enumerate(source.shards):
             for block, slots in shard.tiles(columns, self.plan.wanted_rows, self.cells):
                 share = len(slots) / len(columns)
-                yield Piece(dataset.with_markers(block), number, position + block.start, (), as_slots(slots), share)
-            position += shard.rows
+                yield PlacedBlock(block, number, first_row + block.start, slots=as_slots(slots), share=share)
+            first_row += shard.rows or 0
 
 
 def _grown(shape: tuple[int, ...], chunks: tuple[int, ...], cells: int) -> tuple[int, ...]:
@@ -55,37 +51,43 @@ def _grown(shape: tuple[int, ...], chunks: tuple[int, ...], cells: int) -> tuple
     return tuple(box)
 
 
-def _cuts(dataset: Source, columns: Array, n: int) -> Iterator[tuple[Cut, int, tuple[int, ...] | None, float]]:
-    """Each way to cut, the best first: its rows, its cells, and what reading it costs a thread."""
-    layouts = {shard.layout(Selection(columns)) for shard in dataset.shards}
+class _Reading(NamedTuple):
+    cut: Cut
+    rows: int  # in a block
+    cells: tuple[int, ...] | None
+    thread_bytes: float
 
-    def bands(cut: Cut, rows: int) -> tuple[Cut, int, None, float]:
-        plan = Plan(1, 1, rows, 1, False, 0, 0, 0, 0)
-        return cut, rows, None, max(plan.read_bytes(layout) + layout.shared for layout in layouts)
 
-    first, tiles = dataset.shards[0], []
-    if all(isinstance(shard, DenseShard) for shard in dataset.shards) and isinstance(first, DenseShard):
-        (shape, chunks), tensor = first.cell_chunks, first.tensor
-        cost = first.cell_bytes(in_one_chunk=False, all_columns=False)
-        # In a file without chunks, a band of columns would take a read for each row.
-        if chunks != shape and (tensor.in_memory or math.prod(tensor.chunks) > 1):
-            for cut, rows in [("columns", n), ("tiles", max(tensor.chunks[first.axis], 1))][len(dataset.shards) > 1 :]:
-                cells = _grown(shape, chunks, _BLOCK_CELLS // rows)
-                tiles.append((cut, rows, cells, tensor.overhead + rows * math.prod(cells) * cost))
-    ahead = tiles[:1] if n <= len(columns) and tiles and tiles[0][0] == "columns" else []
-    rows = max(64, _BLOCK_CELLS // len(columns))
-    yield from [*ahead, bands("rows", rows), bands("rows", 8), bands("rows", 1), *tiles]  # type: ignore[misc]
+def _readings(source: Source, columns: Array, n: int, whole_rows: bool) -> Iterator[_Reading]:
+    """Each way to read the source, the best first."""
+    layouts = {shard.layout(Selection(columns)) for shard in source.shards}
+
+    def bands(cut: Cut, rows: int) -> _Reading:
+        return _Reading(cut, rows, None, max(Plan(rows).read_bytes(layout) + layout.shared for layout in layouts))
+
+    def boxes(cut: Cut, rows: int, chunks: CellChunks) -> _Reading:
+        cells = _grown(chunks.shape, chunks.chunk, _BLOCK_CELLS // rows)
+        return _Reading(cut, rows, cells, chunks.overhead + rows * math.prod(cells) * chunks.cell_bytes)
+
+    in_parts, chunks = [], source.shards[0].cell_chunks
+    if chunks and not whole_rows and all(shard.takes_dim for shard in source.shards):
+        if len(source.shards) == 1:
+            in_parts.append(boxes("columns", n, chunks))
+            yield from in_parts if n <= len(columns) else ()
+        in_parts.append(boxes("tiles", chunks.rows, chunks))
+    yield from (bands("rows", rows) for rows in (max(64, _BLOCK_CELLS // len(columns)), 8, 1))
+    yield from in_parts
     yield from (bands("tiles", rows) for rows in (16, 4, 1))
 
 
-def plan_tiling(dataset: Source, columns: Array, n: int, k: int, running: RunOptions) -> Tiling:
+def plan_tiling(source: Source, columns: Array, n: int, k: int, running: RunOptions, *, whole_rows: bool) -> Tiling:
     p, memory, least = len(columns), memory_limit(running), math.inf
-    most_threads = most_threads_for(dataset, running)
-    extra = 2 * (dataset.rows is None or any(shard.lazy for shard in dataset.shards))  # results that wait to be merged
-    for cut, rows, cells, reading in _cuts(dataset, columns, n):
+    most_threads = most_threads_for(source, running)
+    extra = 2 * (source.rows is None or any(shard.lazy for shard in source.shards))  # results that wait to be merged
+    for cut, rows, cells, reading in _readings(source, columns, n, whole_rows):
         on_rows = cut == "columns" or (cut == "tiles" and n <= p)
         size, other = (n, p) if on_rows else (p, n)
-        sizes = [
+        sizes = [  # the vectors in a block, and the blocks in the basis. More of each take fewer passes
             (k + min(k + 12, 64), 16 if on_rows else 8),
             (k + min(k + 12, 64), 4),
             (k + min(k + 2, 8), 4),
@@ -101,6 +103,6 @@ def plan_tiling(dataset: Source, columns: Array, n: int, k: int, running: RunOpt
             least = min(least, peak)
             if peak <= memory:
                 spare = min((memory - peak) / 2, 256 << 20)
-                plan = Plan(threads, rows, rows, 1, False, memory, int(peak), math.inf, spare)
+                plan = Plan(rows, threads, tile=rows, memory=memory, peak=int(peak), round_bytes=spare)
                 return Tiling(cut, plan, cells, block, blocks, on_rows)
     raise too_little_memory(least, memory, f"lower `k`, {SMALLER_CHUNKS}")

@@ -13,7 +13,6 @@ from pcastream.rows.grid import Grid, same_values
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.reading import open_side_column
 from pcastream.sources.opening import open_source
-from pcastream.sources.shards.dense import DenseShard
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 
@@ -56,19 +55,14 @@ def stored(
     """The values of a 1-D source, or of an array in a field's shape, and their fingerprint."""
     if grid and len(grid.shape) > 1:
         shard = open_source(path, ReadOptions(dim=0), paths).shards[0]
-        if isinstance(shard, DenseShard) and (
-            len(shard.tensor.shape) > 1 or {*(shard.labels.dims or [0])} <= {*grid.dims}
-        ):
-            labels, fingerprint = shard.labels, shard.fingerprint()
-            values = (labels.decode or np.asarray)(shard.tensor.whole())
-            if not labels.dims:
-                return in_order(what, values, None, grid), fingerprint
-            found = labels.coords(0) | labels.coords(len(labels.dims) - 1)
-            coords = {dim: found[dim].values for dim in labels.dims if dim in found}
-            return _on_grid(what, values, labels.dims, coords, grid), fingerprint
-    series = open_side_column(path, what, paths)
-    fingerprint, index = series.fingerprint(None), series.index()
-    return by_name(what, series.whole(), None if index is None else plain(index), names), fingerprint
+        fingerprint = shard.fingerprint()
+        if found := shard.as_grid_values(grid):
+            if found.dims is None:
+                return in_order(what, found.values, None, grid), fingerprint
+            return _on_grid(what, found.values, found.dims, found.coords, grid), fingerprint
+    column = open_side_column(path, what, paths)
+    fingerprint, index = column.fingerprint(None), column.index()
+    return by_name(what, column.whole(), None if index is None else plain(index), names), fingerprint
 
 
 def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, Array], grid: Grid) -> Array:

@@ -1,7 +1,7 @@
 """What is read beside a source, or small enough to hold: weights, labels, masks, single columns, a covariance."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,81 +10,78 @@ import numpy as np
 from pcastream.errors import DataError, quoted
 from pcastream.options import ReadOptions
 from pcastream.rows.arrays import is_a
+from pcastream.rows.batch import LABELS, Batch
+from pcastream.rows.pipeline import marking
 from pcastream.rows.schema import ROW_NAMES
-from pcastream.sources.conventions import anndata, cf
+from pcastream.sources.conventions.choosing import node_column
 from pcastream.sources.finding import ShardFinder
-from pcastream.sources.formats.zarr.array import ZarrArray
-from pcastream.sources.opening import existing_node, open_source, zarr_location
-from pcastream.sources.shards.base import Selection
-from pcastream.sources.shards.dense import DenseShard
-from pcastream.sources.shards.side_column import SideColumn, memory_column, stored_column
+from pcastream.sources.opening import open_node, open_source
+from pcastream.sources.shards.base import Extra, Layout, Selection
+from pcastream.sources.shards.side_column import SideColumn, memory_column
 from pcastream.sources.source import Source
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
+from pcastream.stats.values import dense
 
 
-def open_side_column(source: Any, what: str, paths: PathPolicy) -> SideColumn:
+def open_side_column(data: Any, what: str, paths: PathPolicy) -> SideColumn:
     """A 1-D source: a list, an array, a stored column, or a table with one column beside any row names."""
-    if isinstance(source, tuple | list):
-        words = any(isinstance(item, str) for item in source)
-        return memory_column(np.array(source, object if words else None), what)
-    if not isinstance(source, str) and not is_a(source, "zarr", "Array"):
-        values = np.ma.filled(source.astype(float), np.nan) if np.ma.is_masked(source) else np.asarray(source)
+    if isinstance(data, tuple | list):
+        words = any(isinstance(item, str) for item in data)
+        return memory_column(np.array(data, object if words else None), what)
+    if not isinstance(data, str) and not is_a(data, "zarr", "Array"):
+        values = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else np.asarray(data)
         if values.ndim != 1:
             raise DataError(f"`{what}` has shape {values.shape}. Give a 1-D array.")
         return memory_column(values, what)
-    found = ShardFinder(paths).find(source) if isinstance(source, str) else [zarr_location(source)]
-    if len(found) == 1 and not found[0].stat():
-        node = existing_node(found[0])
-        if anndata.is_column(node) or (node.is_array and len(node.meta["shape"]) == 1):
-            array = ZarrArray(node) if node.is_array else None
-            decode = array and cf.stored_decoder(array)
-            return stored_column([array], decode) if array and decode else anndata.column(node)
-    dataset = open_source(source, ReadOptions(), paths)
-    if len(found) == 1 and isinstance(shard := dataset.shards[0], DenseShard) and len(shard.tensor.shape) == 1:
-        return stored_column([shard.tensor])
-    return _only_column(dataset)
+    found = ShardFinder(paths).find(data) if isinstance(data, str) else [data]
+    if len(found) == 1 and (node := open_node(found[0])) and (column := node_column(node)):
+        return column
+    source = open_source(data, ReadOptions(), paths)
+    return (len(found) == 1 and source.shards[0].as_side_column()) or _only_column(source)
 
 
-def _only_column(dataset: Source) -> SideColumn:
-    schema = dataset.schema
+def _only_column(source: Source) -> SideColumn:
+    schema = source.schema
     columns = [i for i in range(min(schema.width, 3)) if schema.left_out.get(i) != ROW_NAMES]
     if len(columns) != 1:
-        raise DataError(f"{quoted(dataset.name)} has {schema.width:,} columns. Give a source with just one.")
-    fingerprint = dataset.fingerprint()
-    series = column_of(dataset, columns[0])
-    return replace(series, fingerprint=lambda _: fingerprint, has_changed=lambda: _has_changed(dataset))
+        raise DataError(f"{quoted(source.name)} has {schema.width:,} columns. Give a source with just one.")
+    fingerprint = source.fingerprint()
+    column = column_of(source, columns[0])
+    return replace(column, fingerprint=lambda _: fingerprint, has_changed=lambda: _has_changed(source))
 
 
-def _has_changed(dataset: Source) -> bool:
-    dataset.check_unchanged()
+def _has_changed(source: Source) -> bool:
+    source.check_unchanged()
     return False
 
 
-def read_whole(dataset: Source, columns: Array, most_rows: float = math.inf) -> Array:
+def _batches(source: Source, selection: Selection, rows: Callable[[Layout], int]) -> Iterator[Batch]:
+    """Read in this thread, with `rows` in a block."""
+    for shard in source.shards:
+        for block in shard.blocks(selection, 0, rows(shard.layout(selection))):
+            yield from map(marking(source.na), block.batches())
+
+
+def read_whole(source: Source, columns: Array, most_rows: float = math.inf) -> Array:
     """Some columns of a small source. It stops once it has more than `most_rows`."""
     parts, rows = [], 0
-    for shard in range(len(dataset.shards)):
-        for block in dataset.blocks(shard, Selection(columns), 0, int(min(most_rows + 1, 4096))):
-            parts += [batch.dense() for batch in block.batches()]
-            if (rows := rows + block.stop - block.start) > most_rows:
-                return np.concatenate(parts)
+    for batch in _batches(source, Selection(columns), lambda _: int(min(most_rows + 1, 4096))):
+        parts.append(dense(batch.values))
+        if (rows := rows + len(batch)) > most_rows:
+            break
     return np.concatenate(parts) if parts else np.empty((0, len(columns)))
 
 
-def column_of(dataset: Source, position: int) -> SideColumn:
+def column_of(source: Source, position: int) -> SideColumn:
     """One column of a source, read alone: as numbers if it is numeric, and otherwise as it is."""
-    numeric = position not in dataset.schema.left_out
-    selection = Selection(np.array([position])) if numeric else Selection(np.array([], int), (position,))
+    selection = Selection(np.array([], int), {LABELS: Extra(position, position not in source.schema.left_out)})
 
     def parts(start: int) -> Iterator[Array]:
-        for shard in range(len(dataset.shards)):
-            layout = dataset.shards[shard].layout(selection)
-            rows = max(layout.band, int((8 << 20) // max(8, layout.row_bytes)))
-            for block in dataset.blocks(shard, selection, 0, rows):
-                for batch in block.batches():
-                    values = batch.dense()[:, 0] if numeric else batch.verbatim[0]
-                    yield values[start:].copy()
-                    start = max(0, start - len(values))
+        for batch in _batches(
+            source, selection, lambda layout: max(layout.band, int((8 << 20) // max(8, layout.row_bytes)))
+        ):
+            yield batch.extras[LABELS][start:].copy()
+            start = max(0, start - len(batch))
 
-    return SideColumn(dataset.name, dataset.rows, parts, lambda _: "")
+    return SideColumn(source.name, source.rows, parts, lambda _: "")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError, SourceNotFoundError, listed, quoted
+from pcastream.errors import DataError, Notice, OptionError, SourceNotFoundError, listed, quoted
 from pcastream.options import ColumnOptions, SumOptions
 from pcastream.rows.schema import Schema
 from pcastream.rows.variables import Variables
@@ -57,16 +57,16 @@ def _unknown(what: str, item: Any, schema: Schema) -> OptionError:
 
 @dataclass
 class ColumnResolver:
-    """Resolves options for one dataset, and remembers the other sources that it has read for them."""
+    """Resolves options for one source, and remembers the other sources that it has read for them."""
 
-    dataset: Source
+    source: Source
     paths: PathPolicy
     masks: dict[str, str] = field(default_factory=dict)  # each one's path and fingerprint
-    notes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     def positions(self, what: str, spec: Any, *, numeric_only: bool = False) -> Array:
         """The columns that a list, text or mask stands for. `numeric_only` has a range pass over the others."""
-        schema = self.dataset.schema
+        schema = self.source.schema
         if isinstance(spec, str):
             items: Any = [spec] if _span(spec, schema) else spec.split(",")
             if not all(_span(item, schema) for item in items):
@@ -86,7 +86,7 @@ class ColumnResolver:
         return np.array(list(dict.fromkeys(found)), np.int64)
 
     def _mask_at(self, what: str, path: str, unknown: str) -> Array:
-        schema = self.dataset.schema
+        schema = self.source.schema
         try:
             values, self.masks[path] = stored(what, path, schema.names, schema.grid, self.paths)
         except SourceNotFoundError:
@@ -98,41 +98,42 @@ class ColumnResolver:
         return values.astype(bool)
 
     def _masked(self, what: str, mask: Array, numeric_only: bool) -> Array:
-        if len(mask) != (width := self.dataset.schema.width):
+        if len(mask) != (width := self.source.schema.width):
             raise OptionError(f"`{what}` is a mask of {len(mask):,} values, and the source has {width:,} columns.")
         return self._numeric(np.flatnonzero(mask)) if numeric_only else np.flatnonzero(mask)
 
     def _numeric(self, positions: Array) -> Array:
-        schema, reasons = self.dataset.schema, defaultdict(list)
+        schema, reasons = self.source.schema, defaultdict(list)
         passed_over = np.isin(positions, list(schema.left_out))
         for position in positions[passed_over].tolist():
             reasons[schema.left_out[position]].append(schema.label(position) or f"column {position}")
-        self.notes += [f"Left out as {reason}: {listed(names, 20)}." for reason, names in reasons.items()]
+        text = "Left out as {reason}: {columns:listed}."
+        self.notices += [Notice("columns_left_out", text, reason=why, columns=names) for why, names in reasons.items()]
         return positions[~passed_over]
 
     def column(self, what: str, spec: Any) -> int | SideColumn | None:
-        """A column's position, or a series that runs beside the source."""
+        """A column's position, or a column that runs beside the source."""
         if spec is None:
             return None
-        if isinstance(spec, str | int) and (position := _position(spec, self.dataset.schema)) is not None:
+        if isinstance(spec, str | int) and (position := _position(spec, self.source.schema)) is not None:
             return position
         if isinstance(spec, int):
-            raise _unknown(what, spec, self.dataset.schema)
+            raise _unknown(what, spec, self.source.schema)
         try:
-            series = self.series(what, spec)
+            column = self.side_column(what, spec)
         except SourceNotFoundError:
-            raise _unknown(what, spec, self.dataset.schema) from None
-        if None not in (series.rows, rows := self.dataset.rows) and series.rows != rows:
-            raise series.mismatch(f"{rows:,}")
-        return series
+            raise _unknown(what, spec, self.source.schema) from None
+        if None not in (column.rows, rows := self.source.rows) and column.rows != rows:
+            raise column.mismatch(f"{rows:,}")
+        return column
 
-    def series(self, what: str, spec: Any) -> SideColumn:
-        return (isinstance(spec, str) and self.dataset.side_column(spec)) or open_side_column(spec, what, self.paths)
+    def side_column(self, what: str, spec: Any) -> SideColumn:
+        return (isinstance(spec, str) and self.source.side_column(spec)) or open_side_column(spec, what, self.paths)
 
     def chosen(self, options: ColumnOptions, taken: Array) -> Array:
         """The columns that `columns` and `exclude` leave, apart from those `taken` for something else."""
-        schema = self.dataset.schema
-        self.notes += schema.notes
+        schema = self.source.schema
+        self.notices += schema.notices
         if options.exclude is not None:
             taken = np.concatenate([taken, self.positions("exclude", options.exclude)])
         if options.columns is None:
@@ -142,12 +143,12 @@ class ColumnResolver:
             found = found[~np.isin(found, taken)]
         if not len(found):
             raise DataError(
-                " ".join([f"No numeric column of {quoted(self.dataset.name)} is left to use.", *self.notes])
+                " ".join([f"No numeric column of {quoted(self.source.name)} is left to use.", *map(str, self.notices)])
             )
         return found
 
     def variables(self, options: SumOptions, weights: int | SideColumn | None) -> Variables:
-        schema = self.dataset.schema
+        schema = self.source.schema
         targets = np.array([], np.int64) if options.targets is None else self.positions("targets", options.targets)
         weight = weights if isinstance(weights, int) else None
         found = self.chosen(options, targets if weight is None else np.append(targets, weight))
@@ -159,6 +160,6 @@ class ColumnResolver:
         positions = np.concatenate([found, targets])
         names = schema.names and tuple(schema.names[i] for i in positions)
         weight_name = None if weight is None or schema.names is None else schema.names[weight]
-        if weight is None and isinstance(options.weights, str) and self.dataset.side_column(options.weights):
+        if weight is None and isinstance(options.weights, str) and self.source.side_column(options.weights):
             weight_name = options.weights
-        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.dataset.na)
+        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.source.na)

@@ -1,4 +1,4 @@
-"""AnnData in Zarr: X or a layer, its gene names, and the annotations of its cells."""
+"""AnnData: X or a layer, its gene names, and the annotations of its cells."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,7 @@ import numpy as np
 from pcastream.disk.hashing import digest
 from pcastream.errors import SourceError, quoted
 from pcastream.rows.arrays import plain
-from pcastream.sources.conventions.cf import parent_group
-from pcastream.sources.formats.zarr.array import Node, ZarrArray
+from pcastream.sources.conventions.node import Node
 from pcastream.sources.shards.dense import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, stored_column
 from pcastream.sources.shards.sparse import SparseShard
@@ -27,10 +26,10 @@ def is_sparse_matrix(node: Node) -> bool:
     return node.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
 
 
-def _array(group: Node, key: str) -> ZarrArray:
+def _array(group: Node, key: str) -> Tensor:
     if not ((node := group.child(key)) and node.is_array):
-        raise SourceError(f"{quoted(group.location.name)} lacks its array {quoted(key)}. Write it again.")
-    return ZarrArray(node)
+        raise SourceError(f"{quoted(group.name)} lacks its array {quoted(key)}. Write it again.")
+    return node.tensor
 
 
 def _from_codes(categories: Array, codes: Array) -> Array:
@@ -45,7 +44,7 @@ def _from_mask(values: Array, mask: Array) -> Array:
 
 def _column_arrays(node: Node) -> list[Tensor]:
     if node.is_array:
-        return [ZarrArray(node)]
+        return [node.tensor]
     return [_array(node, key) for key in (["codes"] if node.child("codes") else ["values", "mask"])]
 
 
@@ -53,19 +52,19 @@ def column(node: Node) -> SideColumn:
     """A 1-D array, or a column of a data frame in any of AnnData's encodings."""
     arrays, categories = _column_arrays(node), None if node.is_array else node.child("categories")
     if node.is_array and isinstance(path := node.attrs.get("categories"), str):  # before AnnData 0.8
-        categories = parent_group(node)
+        categories = node.parent()
         for key in path.split("/"):
             categories = categories and categories.child(key)
     if categories:
         names = column(categories).whole()
-        series = stored_column(arrays, partial(_from_codes, names), digest(plain(names).tolist()))
+        found = stored_column(arrays, partial(_from_codes, names), digest(plain(names).tolist()))
     else:
-        series = stored_column(arrays, np.asarray if node.is_array else _from_mask)
-    return replace(series, name=node.location.name, index=partial(_index_beside, node))
+        found = stored_column(arrays, np.asarray if node.is_array else _from_mask)
+    return replace(found, name=node.name, index=partial(_index_beside, node))
 
 
 def _index_beside(node: Node) -> "Array | None":
-    frame = parent_group(node)
+    frame = node.parent()
     index = frame.child(frame.attrs["_index"]) if frame and "_index" in frame.attrs else None
     return column(index).whole() if index else None
 
@@ -79,14 +78,14 @@ def _index(owner: Node | None, frame: str) -> Node | None:
     return found and found.child(found.attrs.get("_index", "_index"))
 
 
-def anndata_labels(node: Node) -> ArrayMetadata | None:
-    """The labels of X, raw/X, a layer or an entry of obsm; None for an array outside AnnData."""
-    if not (parent := parent_group(node)):
+def anndata_metadata(node: Node) -> ArrayMetadata | None:
+    """The gene names and annotations of X, raw/X, a layer or an entry of obsm; None for an array outside AnnData."""
+    if not (parent := node.parent()):
         return None
-    root = parent if is_anndata(parent) else parent_group(parent)
+    root = parent if is_anndata(parent) else parent.parent()
     if not (root and is_anndata(root)):
         return None
-    slot = str(parent.location.identity or getattr(parent.location, "path", "")).rpartition("/")[2]
+    slot = parent.key
     if root is not parent and slot not in ("raw", "layers", "obsm"):
         return None
     genes = _index(root if root is parent else {"raw": parent, "layers": root}.get(slot), "var")
@@ -105,7 +104,7 @@ def anndata_labels(node: Node) -> ArrayMetadata | None:
 
 
 def sparse_shard(node: Node) -> SparseShard:
-    name = node.location.name
+    name = node.name
     if node.attrs["encoding-type"] == "csc_matrix":
         raise SourceError(
             f"{quoted(name)} is stored by column (CSC), so its rows cannot be streamed. "
@@ -113,4 +112,4 @@ def sparse_shard(node: Node) -> SparseShard:
         )
     parts: list[Tensor] = [_array(node, key) for key in ("data", "indices", "indptr")]
     shape = node.attrs.get("shape")
-    return SparseShard(name, shape if isinstance(shape, list) else [], parts, anndata_labels(node))
+    return SparseShard(name, shape if isinstance(shape, list) else [], parts, anndata_metadata(node))

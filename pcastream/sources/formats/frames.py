@@ -1,62 +1,32 @@
-"""Tables in memory: a pandas or Arrow data frame, or rows that came as lists."""
+"""Data frames: pandas, and any table with Arrow's stream interface."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pcastream.rows.arrays import is_a
-from pcastream.rows.memory import Rows
+from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT, Schema
-from pcastream.sources.shards.base import Batch, Block, Layout, Selection, Shard, spans
+from pcastream.sources.shards.base import MemoryShard, OpenOptions, Selection
 from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.table import TableColumn
+from pcastream.sources.shards.tensor import spans
+from pcastream.sources.shards.text_numbers import NumberStyle, tidy
 
 _CELLS_JUDGED = 2000
 
 
-class _MemoryShard(Shard):
-    def layout(self, selection: Selection) -> Layout:
-        return Layout(1, 40 * (len(selection.columns) + len(selection.verbatim)))
-
-    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
-        for low, high in spans(start, self.rows or 0, rows):
-            yield Block(low, high, partial(self._read, selection, low, high))
-
-    def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
-        raise NotImplementedError
-
-
-class RowsShard(_MemoryShard):
-    name = "the rows"
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-
-    @cached_property
-    def schema(self) -> Schema:
-        return replace(self._rows.schema, left_out=self._rows.left_out())
-
-    @property
-    def rows(self) -> int:
-        return len(self._rows)
-
-    def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
-        verbatim = tuple(self._rows.column(position, slice(start, stop)) for position in selection.verbatim)
-        yield Batch(self._rows.numbers(selection.columns, slice(start, stop)), verbatim)
-
-
-class FrameShard(_MemoryShard):
+class FrameShard(MemoryShard):
     name = "the data frame"
 
-    def __init__(self, frame: Any, na: tuple[str, ...]) -> None:
-        import pyarrow as pa
-
+    def __init__(self, frame: Any, options: OpenOptions) -> None:
         from pcastream.sources.shards.table import TableReader
-        from pcastream.sources.shards.text_numbers import NumberStyle
 
-        self._style, self._index = NumberStyle(na=na), None
+        self._style, self._index = NumberStyle(na=options.na), None
+        frame = frame.to_frame() if is_a(frame, "pandas", "Series") else frame
         if is_a(frame, "pandas", "DataFrame"):
             names, self._index = list(frame.columns), frame.index
             self._columns = [frame.iloc[:, i] for i in range(len(names))]
@@ -67,8 +37,6 @@ class FrameShard(_MemoryShard):
         self._table = TableReader(tuple(self._field(i, str(name)) for i, name in enumerate(names)), self._style)
 
     def _arrow(self, field: int, rows: slice) -> Any:
-        import pyarrow as pa
-
         column = self._columns[field]
         if self._index is None:
             return column[rows].combine_chunks()
@@ -80,11 +48,8 @@ class FrameShard(_MemoryShard):
             found = pa.array(list(map(str, cells)), mask=cells.isna().to_numpy())
         return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
 
-    def _field(self, field: int, name: str) -> Any:
-        import pyarrow as pa
-
+    def _field(self, field: int, name: str) -> TableColumn:
         from pcastream.sources.shards.table import TableColumn, is_numeric, is_vector, vector_length
-        from pcastream.sources.shards.text_numbers import tidy
 
         if field == 0 and name in ("Unnamed: 0", "rownames"):
             return TableColumn(name, left_out=ROW_NAMES)
@@ -118,7 +83,5 @@ class FrameShard(_MemoryShard):
         return memory_column(np.asarray(level), name)
 
     def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
-        import pyarrow as pa
-
         cells = pa.record_batch({str(i): self._arrow(i, slice(start, stop)) for i in self._table.needed(selection)})
         yield self._table.batch(cells, stop - start, selection, lambda row: f"row {start + row}")

@@ -10,14 +10,13 @@ from itertools import product
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import SourceError, quoted
+from pcastream.errors import Notice, SourceError, quoted
 from pcastream.rows.arrays import check_dtype
-from pcastream.sources.shards.base import is_visible
+from pcastream.sources.shards.base import OpenOptions, Shard
+from pcastream.sources.shards.dense import DenseShard
 from pcastream.sources.shards.tensor import Box, Tensor
-from pcastream.sources.storage.location import Location
+from pcastream.sources.storage.location import Location, is_visible
 from pcastream.stats import Array
-
-MAGIC = b"\x93NUMPY"
 
 
 class NpyArray(Tensor):
@@ -41,7 +40,7 @@ class NpyArray(Tensor):
                 f"{quoted(self.name)} is not the {due:,} bytes long that its header says. Copy or save it again."
             )
 
-    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         shape, box = (self.shape[::-1], box[::-1]) if self._fortran else (self.shape, box)
         sizes = [part.stop - part.start for part in box]
         # Everything from the last axis that is cut onwards is one run of bytes.
@@ -68,3 +67,7 @@ class NpyArray(Tensor):
 
     def has_changed(self, axis: int = 0) -> bool:
         return self._location.stat() != self._entry
+
+
+def open_npy(location: Location, options: OpenOptions) -> Shard:
+    return DenseShard(NpyArray(location), options)

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pcastream.errors import Error, SourceError, quoted
+from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT, Schema
-from pcastream.sources.shards.base import Batch, Block, FileShard, Layout, Selection
+from pcastream.sources.shards.base import Block, FileShard, Layout, OpenOptions, Selection
 from pcastream.sources.shards.table import TableColumn, TableReader, is_numeric, is_vector, vector_length
 from pcastream.sources.shards.text_numbers import NumberStyle
 from pcastream.sources.storage.location import LocalPath, Location
@@ -79,9 +80,9 @@ class _GroupReader:
 
 
 class ParquetShard(FileShard):
-    def __init__(self, location: Location, na: tuple[str, ...]) -> None:
+    def __init__(self, location: Location, options: OpenOptions) -> None:
         super().__init__(location)
-        self._style = NumberStyle(na=na)
+        self._style = NumberStyle(na=options.na)
 
     @cached_property
     def _metadata(self) -> Any:
@@ -147,7 +148,7 @@ class ParquetShard(FileShard):
 
     def layout(self, selection: Selection) -> Layout:
         fields = [self._table.fields[i] for i in self._table.needed(selection)]
-        row_bytes = sum(48 * field.length if field.length else 32 for field in fields) + 200 * len(selection.verbatim)
+        row_bytes = sum(48 * field.length if field.length else 32 for field in fields) + 200 * len(selection.extras)
         overhead = self._group_reading(selection)[0] + (16 << 20)
         return Layout(1, row_bytes, overhead, streamed=True, pieces=len(self._edges) - 1, by_column=len(fields) > 8)
 

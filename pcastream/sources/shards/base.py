@@ -1,45 +1,48 @@
 """What every format provides: a schema, a fingerprint, a layout and blocks of rows."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import SourceChangedError, quoted
+from pcastream.options import ReadOptions
+from pcastream.rows.batch import Batch
+from pcastream.rows.grid import Grid
 from pcastream.rows.schema import Schema
-from pcastream.sources.storage.location import Location
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.shards.tensor import spans
+from pcastream.sources.storage.location import Location, is_visible
 from pcastream.stats import Array
-from pcastream.stats.values import dense
 
-if TYPE_CHECKING:
-    from pcastream.sources.shards.side_column import SideColumn
+
+@dataclass(frozen=True)
+class OpenOptions(ReadOptions):
+    """The reading options, and what a model knows of the rows that it expects."""
+
+    cell_dims: tuple[str, ...] = ()  # the axes of one observation of the model's field
+
+
+class Extra(NamedTuple):
+    """A column that is read beside the variables, such as weights or an id."""
+
+    position: int
+    numeric: bool = False  # if not, its values stay as they are stored
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    columns: Array  # the positions to read as numbers
-    verbatim: tuple[int, ...] = ()  # the positions to read as they are, such as ids and labels
+    """The columns to read, by their positions in the source."""
+
+    columns: Array  # these become a batch's `values`
+    extras: Mapping[str, Extra] = field(default_factory=dict)
     threads: int = 1  # that may parse a text file, whose blocks are not known until it is parsed
 
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    values: Any  # (m, columns), dense or CSR
-    verbatim: tuple[Array, ...] = ()
-    notes: Counter[str] = field(default_factory=Counter)  # each has a # where its count goes
-
-    def __len__(self) -> int:
-        return int(self.values.shape[0])
-
-    def dense(self) -> Array:
-        return dense(self.values)
-
-
-def counted_notes(notes: Counter[str]) -> list[str]:
-    return [note.replace("#", f"{count:,}", 1) for note, count in notes.items()]
+    @property
+    def extra_positions(self) -> list[int]:
+        return [extra.position for extra in self.extras.values()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +86,36 @@ class Layout:
     advice: str | None = None  # how a better layout would speed the read
 
 
+class CellChunks(NamedTuple):
+    """How an array can be read a few columns at a time."""
+
+    shape: tuple[int, ...]  # of one observation
+    chunk: tuple[int, ...]  # the part of an observation in one chunk
+    rows: int  # in one chunk
+    cell_bytes: int  # that reading holds for each value
+    overhead: int  # and for each read
+
+
+class GridValues(NamedTuple):
+    """A whole small array, such as a mask in a field's shape."""
+
+    values: Array
+    dims: tuple[str, ...] | None
+    coords: dict[str, Array]
+
+
 class Shard(ABC):
-    """One array or file."""
+    """One array or file of a source. The methods that have a default are what only some formats can do."""
 
     name: str
     identity: str | None = None  # None for data in this process, which is never cached
     portable = False  # whether a worker elsewhere can read the blocks itself
     lazy = False  # whether the blocks are keys of a Dask graph
+    takes_dim = False  # whether any of its axes can hold the observations
+    may_hold_nan = True
+    dtype: Any = None  # of every value, if that is known before they are read
+    row_dim: str | None = None  # the name of the axis of observations
+    cell_chunks: CellChunks | None = None  # None if only whole rows can be read
 
     @property
     @abstractmethod
@@ -130,12 +156,28 @@ class Shard(ABC):
         """How many rows an append would leave untouched."""
         return 0
 
-    def side_column(self, name: str) -> "SideColumn | None":
+    def side_column(self, name: str) -> SideColumn | None:
         """A column that is stored beside the shard, such as an AnnData annotation."""
         return None
 
     def row_coordinate(self) -> Any:
         """The xarray coordinate along the rows, if there is one."""
+        return None
+
+    def tiles(self, columns: Array, rows: int, cells: tuple[int, ...]) -> Iterator[tuple[Block, Array]]:
+        """With `cell_chunks`: blocks of `rows` by `cells`, each with the indices into `columns` of those it holds."""
+        raise NotImplementedError
+
+    def as_side_column(self) -> SideColumn | None:
+        """The shard's values, if it is a 1-D array."""
+        return None
+
+    def as_grid_values(self, grid: Grid) -> GridValues | None:
+        """The shard's values, if it is an array that may lie on this grid."""
+        return None
+
+    def as_dask(self) -> Any:
+        """A Dask array with the observations along its first axis, if the shard is one."""
         return None
 
     def place(self, row: int) -> str:
@@ -172,14 +214,15 @@ class FileShard(Shard):
         return partial(is_visible, self.location, "")
 
 
-def is_visible(location: Location, key: str) -> bool:
-    return location.read(key, 0, 1) is not None
+class MemoryShard(Shard):
+    """A table in this process, whose `_read` converts any range of rows."""
 
+    def layout(self, selection: Selection) -> Layout:
+        return Layout(1, 40 * (len(selection.columns) + len(selection.extras)))
 
-def spans(start: int, stop: int, rows: int, band: int = 1) -> Iterator[tuple[int, int]]:
-    """Ranges of at most `rows`. None crosses the edge of a band unless it is made of whole bands."""
-    while start < stop:
-        edge = (start // band + max(1, rows // band)) * band
-        end = min(stop, edge, start + rows)
-        yield start, end
-        start = end
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        for low, high in spans(start, self.rows or 0, rows):
+            yield Block(low, high, partial(self._read, selection, low, high))
+
+    def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
+        raise NotImplementedError

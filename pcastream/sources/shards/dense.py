@@ -11,19 +11,17 @@ from typing import Any
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.errors import DataError, Notice, OptionError, listed, quoted
 from pcastream.rows.arrays import check_dtype, take_columns, unmasked
+from pcastream.rows.batch import Batch
 from pcastream.rows.grid import Coordinate, Grid, unnamed_grid
 from pcastream.rows.schema import Schema
-from pcastream.sources.shards.base import Batch, Block, Layout, Selection, Shard, spans
-from pcastream.sources.shards.side_column import SideColumn, memory_column
-from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor
+from pcastream.sources.shards.base import Block, CellChunks, GridValues, Layout, OpenOptions, Selection, Shard
+from pcastream.sources.shards.side_column import SideColumn, memory_column, stored_column
+from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor, spans
 from pcastream.stats import Array
 
 _MOST_COLUMNS = 2**31
-
-# The axis of observations, or the names of all the others.
-Dim = str | int | tuple[str, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,37 +48,44 @@ class _BoxReader:
     decode: Callable[[Array], Array] | None
 
     def __call__(self, box: Box, selection: Selection, computed: Any = None) -> Iterator[Batch]:
-        notes: Counter[str] = Counter()
-        values = unmasked(computed) if self.tensor is None else self.tensor.read(box, notes)
+        counts: Counter[Notice] = Counter()
+        values = unmasked(computed) if self.tensor is None else self.tensor.read(box, counts)
         if values.shape != tuple(part.stop - part.start for part in box):
             raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
         values = np.moveaxis(self.decode(values) if self.decode else values, self.axis, 0)
         values = values.reshape(len(values), -1)
-        verbatim = tuple(values[:, position].copy() for position in selection.verbatim)
+        extras = {name: values[:, extra.position].copy() for name, extra in selection.extras.items()}
         values = take_columns(values, selection.columns)
-        yield Batch(values, verbatim, notes)
+        yield Batch(values, extras, counts)
 
 
 class DenseShard(Shard):
-    def __init__(self, tensor: Tensor, dim: Dim, labels: ArrayMetadata | None = None) -> None:
-        self.tensor, self.labels = tensor, labels or ArrayMetadata()
+    takes_dim = True
+
+    def __init__(self, tensor: Tensor, options: OpenOptions, metadata: ArrayMetadata | None = None) -> None:
+        self.tensor, self.metadata = tensor, metadata or ArrayMetadata()
         self.name, self.identity, self.portable = tensor.name, tensor.identity, tensor.portable
         self.lazy = isinstance(tensor, DaskTensor)
         if not tensor.shape:
             raise DataError(f"{quoted(self.name)} is a single value. Give an array with a row for each observation.")
-        self.axis = self._find_axis(dim)
+        self.axis = self._find_axis(options.dim, options.cell_dims)
         self._cell_shape = self._others(tensor.shape)
-        self._reader = _BoxReader(None if self.lazy else tensor, self.axis, self.labels.decode)
+        self._reader = _BoxReader(None if self.lazy else tensor, self.axis, self.metadata.decode)
+        self.row_dim = self.metadata.dims[self.axis] if self.metadata.dims else None
+        self.dtype = None if self.metadata.decode else tensor.dtype
+        may_be_masked = not (tensor.in_memory or self.identity)
+        self.may_hold_nan = tensor.dtype.kind == "f" or self.dtype is None or may_be_masked
+        self.cell_chunks = self._cell_chunks()
 
-    def _find_axis(self, dim: Dim) -> int:
-        dims, rank = self.labels.dims or (), len(self.tensor.shape)
-        if isinstance(dim, tuple) and len(rest := [axis for axis, name in enumerate(dims) if name not in dim]) == 1:
-            return rest[0]
-        if dim is None or isinstance(dim, tuple):
-            if self.labels.time_dims and dims[0] not in self.labels.time_dims:
+    def _find_axis(self, dim: str | int | None, cell_dims: tuple[str, ...]) -> int:
+        dims, rank = self.metadata.dims or (), len(self.tensor.shape)
+        if dim is None:
+            if cell_dims and len(rest := [axis for axis, name in enumerate(dims) if name not in cell_dims]) == 1:
+                return rest[0]
+            if self.metadata.time_dims and dims[0] not in self.metadata.time_dims:
                 raise OptionError(
                     f"{quoted(self.name)} has the axes {listed(dims)}, and time is not the first. "
-                    f"Say which holds the observations, such as `dim` {quoted(self.labels.time_dims[0])}."
+                    f"Say which holds the observations, such as `dim` {quoted(self.metadata.time_dims[0])}."
                 )
             return 0
         if dim in dims:
@@ -97,13 +102,13 @@ class DenseShard(Shard):
     @cached_property
     def schema(self) -> Schema:
         check_dtype(self.tensor.dtype, quoted(self.name))
-        width, labels = math.prod(self._cell_shape), self.labels
+        width, metadata = math.prod(self._cell_shape), self.metadata
         if width > _MOST_COLUMNS:
             raise DataError(f"{quoted(self.name)} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
         grid = unnamed_grid(self._cell_shape) if len(self._cell_shape) > 1 else None
-        if labels.dims and labels.is_field and self._cell_shape:
-            grid = Grid(self._others(labels.dims), self._cell_shape, self._coords)
-        names = labels.names(self.axis)
+        if metadata.dims and metadata.is_field and self._cell_shape:
+            grid = Grid(self._others(metadata.dims), self._cell_shape, self._coords)
+        names = metadata.names(self.axis)
         if names is not None and len(names) != width:
             raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
         return Schema(width, names, grid=grid)
@@ -114,11 +119,11 @@ class DenseShard(Shard):
 
     @cached_property
     def _coords(self) -> dict[str, Coordinate]:
-        return self.labels.coords(self.axis)
+        return self.metadata.coords(self.axis)
 
     @cached_property
     def _related(self) -> list[Tensor]:
-        return self.labels.related(self.axis)
+        return self.metadata.related(self.axis)
 
     def fingerprint(self, rows: int | None = None) -> str:
         return digest(self.tensor.fingerprint(self.axis, rows), self._metadata_fingerprint)
@@ -127,7 +132,7 @@ class DenseShard(Shard):
     def _metadata_fingerprint(self) -> list[Any]:
         fingerprints: list[Any] = [tensor.fingerprint() for tensor in self._related]
         if (
-            self.labels.is_field and fingerprints
+            self.metadata.is_field and fingerprints
         ):  # xarray rewrites the coordinates with each append, so their values count
             coords = self._coords.items()
             return [
@@ -147,28 +152,51 @@ class DenseShard(Shard):
         return self.tensor.settled(self.axis)
 
     def side_column(self, name: str) -> SideColumn | None:
-        return self.labels.side_column(name, self.axis)
+        return self.metadata.side_column(name, self.axis)
 
     def row_coordinate(self) -> Any:
-        return self.labels.row_coordinate(self.axis)
+        return self.metadata.row_coordinate(self.axis)
 
-    @property
-    def may_be_masked(self) -> bool:
-        return self.labels.decode is not None or not (self.tensor.in_memory or self.identity)
+    def as_side_column(self) -> SideColumn | None:
+        return stored_column([self.tensor]) if len(self.tensor.shape) == 1 else None
 
-    def cell_bytes(self, *, in_one_chunk: bool, all_columns: bool) -> int:
+    def as_grid_values(self, grid: Grid) -> GridValues | None:
+        dims = self.metadata.dims
+        if len(self.tensor.shape) == 1 and not (dims and dims[0] in grid.dims):
+            return None
+        # `coords` leaves out the axis that it is given, so two calls cover every axis.
+        found = self.metadata.coords(0) | self.metadata.coords(len(dims) - 1) if dims else {}
+        coords = {dim: found[dim].values for dim in dims or () if dim in found}
+        return GridValues((self.metadata.decode or np.asarray)(self.tensor.whole()), dims, coords)
+
+    def as_dask(self) -> Any:
+        if not isinstance(self.tensor, DaskTensor):
+            return None
+        array, decode = self.tensor.array, self.metadata.decode
+        return np.moveaxis(array.map_blocks(decode, dtype=np.float64) if decode else array, self.axis, 0)
+
+    def _cell_chunks(self) -> CellChunks | None:
+        tensor, shape = self.tensor, self._cell_shape
+        chunk = tuple(map(min, self._others(tensor.chunks), shape))
+        # In a file without chunks, a band of columns would take a read for each row.
+        if chunk == shape or not (tensor.in_memory or math.prod(tensor.chunks) > 1):
+            return None
+        cost = self._cell_bytes(in_one_chunk=False, all_columns=False)
+        return CellChunks(shape, chunk, max(tensor.chunks[self.axis], 1), cost, tensor.overhead)
+
+    def _cell_bytes(self, *, in_one_chunk: bool, all_columns: bool) -> int:
         """What each value costs on its way from the store to a batch."""
         tensor = self.tensor
         copies = (not in_one_chunk and not tensor.in_memory) * (1 + 2 * self.lazy) + (not all_columns)
         copies += len(tensor.shape) > 2 and (self.axis > 0 or tensor.in_memory or in_one_chunk)
-        return 28 if self.labels.decode else copies * tensor.dtype.itemsize
+        return 28 if self.metadata.decode else copies * tensor.dtype.itemsize
 
     def layout(self, selection: Selection) -> Layout:
         tensor, width = self.tensor, self.schema.width
         band = min(tensor.chunks[self.axis], max(1, self.rows))
         whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self._cell_shape, strict=True))
         every = len(selection.columns) == width and bool((np.diff(selection.columns) == 1).all())
-        assembled, lone = (width * self.cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
+        assembled, lone = (width * self._cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
         advice = None
         if math.prod(tensor.chunks) > 1 and tensor.chunk_bytes < 32 << 10 and math.prod(tensor.shape) > 1 << 22:
             advice = f"has chunks of only {tensor.chunk_bytes:,} bytes, which take several times as long to read"
@@ -184,7 +212,6 @@ class DenseShard(Shard):
             yield block
 
     def tiles(self, columns: Array, rows: int, cells: tuple[int, ...]) -> Iterator[tuple[Block, Array]]:
-        """Blocks of `rows` by `cells`, each with the indices into `columns` of the columns that it holds."""
         slot = np.full(self.schema.width, -1, np.int32)
         slot[columns] = np.arange(len(columns))
         known: dict[Any, tuple[Selection, Array]] = {}
@@ -219,9 +246,3 @@ class DenseShard(Shard):
                 box.insert(self.axis, slice(low, high))
                 read = partial(self._reader, tuple(box), selection)
                 yield Block(low, high, read, key=name and (name, *at), graph=graph), slots
-
-    @property
-    def cell_chunks(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The shape of one observation, and of its part in one chunk."""
-        chunks = self._others(self.tensor.chunks)
-        return self._cell_shape, tuple(min(c, size) for c, size in zip(chunks, self._cell_shape, strict=True))

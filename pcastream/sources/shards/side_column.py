@@ -9,8 +9,7 @@ import numpy as np
 from pcastream.disk.hashing import content_hash, digest
 from pcastream.errors import DataError, SourceChangedError, quoted
 from pcastream.rows.arrays import concatenated, plain
-from pcastream.sources.shards.base import spans
-from pcastream.sources.shards.tensor import Tensor
+from pcastream.sources.shards.tensor import Tensor, spans
 from pcastream.stats import Array
 
 _ROWS_AT_ONCE = 1 << 16
@@ -52,10 +51,10 @@ class SideColumn:
 
 
 class SideColumnReader:
-    """Hands out a series in step with the blocks of a source."""
+    """Hands out a column in step with the blocks of a source."""
 
-    def __init__(self, series: SideColumn, start: int) -> None:
-        self._series, self._parts, self._rest = series, iter(series.parts(start)), np.empty(0)
+    def __init__(self, column: SideColumn, start: int) -> None:
+        self._column, self._parts, self._rest = column, iter(column.parts(start)), np.empty(0)
 
     def take(self, count: int) -> Array:
         taken = []
@@ -64,7 +63,7 @@ class SideColumnReader:
                 taken.append(self._rest)
             count -= len(self._rest)
             if (part := next(self._parts, None)) is None:
-                raise self._series.mismatch("more")
+                raise self._column.mismatch("more")
             self._rest = part
         taken.append(self._rest[:count])
         self._rest = self._rest[count:]
@@ -72,7 +71,7 @@ class SideColumnReader:
 
     def finish(self) -> None:
         if len(self._rest) or any(len(part) for part in self._parts):
-            raise self._series.mismatch("fewer")
+            raise self._column.mismatch("fewer")
 
 
 def memory_column(values: Array, name: str) -> SideColumn:
@@ -84,7 +83,7 @@ def memory_column(values: Array, name: str) -> SideColumn:
 
 
 def stored_column(tensors: list[Tensor], combine: Callable[..., Array] = np.asarray, extra: str = "") -> SideColumn:
-    """A series that is `combine` of 1-D arrays. `extra` is the fingerprint of anything else that it rests on."""
+    """A column that is `combine` of 1-D arrays. `extra` is the fingerprint of anything else that it rests on."""
     first = tensors[0]
     if any(tensor.shape != first.shape[:1] for tensor in tensors):
         raise DataError(f"{quoted(first.name)} has shape {first.shape}. Give a 1-D array.")

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import DataError, SourceError, quoted
+from pcastream.errors import Notice, SourceError, quoted
 from pcastream.rows.arrays import check_dtype, take_columns
+from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
-from pcastream.sources.shards.base import Batch, Block, Layout, Selection, Shard
+from pcastream.sources.shards.base import Block, Layout, Selection, Shard
 from pcastream.sources.shards.dense import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, stored_column
-from pcastream.sources.shards.tensor import SlicedTensor, Tensor
+from pcastream.sources.shards.tensor import Tensor
 from pcastream.stats import Array
 from pcastream.stats.kernel import SPARSE_BAND_CELLS
 
@@ -32,23 +33,23 @@ def _read(
 ) -> Iterator[Batch]:
     from scipy.sparse import csr_array
 
-    notes: Counter[str] = Counter()
+    counts: Counter[Notice] = Counter()
     box = (slice(int(pointers[0]), int(pointers[-1])),)
-    values, columns = data.read(box, notes), indices.read(box, notes)
+    values, columns = data.read(box, counts), indices.read(box, counts)
     # SciPy does not check, and would write outside its arrays.
     if len(columns) and not 0 <= columns.min() <= columns.max() < width:
         raise _damaged(name)
     values = values.astype(np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("="), copy=False)
     starts = (pointers - pointers[0]).astype(np.int32)
     matrix = csr_array((values, columns.astype(np.int32, copy=False), starts), shape=(len(pointers) - 1, width))
-    verbatim = tuple(matrix[:, [position]].toarray().ravel() for position in selection.verbatim)
-    yield Batch(take_columns(matrix, selection.columns), verbatim, notes)
+    extras = {name: matrix[:, [extra.position]].toarray().ravel() for name, extra in selection.extras.items()}
+    yield Batch(take_columns(matrix, selection.columns), extras, counts)
 
 
 class SparseShard(Shard):
-    def __init__(self, name: str, shape: Any, parts: list[Tensor], labels: ArrayMetadata | None = None) -> None:
+    def __init__(self, name: str, shape: Any, parts: list[Tensor], metadata: ArrayMetadata | None = None) -> None:
         """`parts` are data, indices and indptr."""
-        self.name, self._parts, self._labels = name, parts, labels or ArrayMetadata()
+        self.name, self._parts, self._metadata = name, parts, metadata or ArrayMetadata()
         self._data, self._indices, self._indptr = parts
         self.identity, self.portable = self._data.identity, self._data.portable
         sound = len(shape) == 2 and all(isinstance(size, int) and size >= 0 for size in shape) and shape[1] < 2**31
@@ -60,18 +61,10 @@ class SparseShard(Shard):
         # A block spans several stored chunks, since the two at its ends are decoded by its neighbours too.
         self._values = max(_VALUES_IN_A_BLOCK, 2 * self._data.chunks[0], self._shape[1])
 
-    @classmethod
-    def held(cls, matrix: Any) -> "SparseShard":
-        if matrix.ndim != 2:
-            raise DataError(f"The sparse array has shape {matrix.shape}. Give a matrix.")
-        rows, name = matrix.tocsr(), "the sparse array"
-        parts: list[Tensor] = [SlicedTensor(part, name) for part in (rows.data, rows.indices, rows.indptr)]
-        return cls(name, [int(size) for size in rows.shape], parts)
-
     @cached_property
     def schema(self) -> Schema:
         check_dtype(self._data.dtype, quoted(self.name))
-        names = self._labels.names(0)
+        names = self._metadata.names(0)
         if names is not None and len(names) != self._shape[1]:
             raise _damaged(self.name)
         return Schema(self._shape[1], names)
@@ -82,7 +75,7 @@ class SparseShard(Shard):
 
     @cached_property
     def _stored(self) -> list[Tensor]:
-        return self._parts + self._labels.related(0)
+        return self._parts + self._metadata.related(0)
 
     def fingerprint(self, rows: int | None = None) -> str:
         return digest(self._shape, rows, [tensor.fingerprint() for tensor in self._stored])
@@ -95,7 +88,7 @@ class SparseShard(Shard):
         return self._data.probe()
 
     def side_column(self, name: str) -> SideColumn | None:
-        return self._labels.side_column(name, 0)
+        return self._metadata.side_column(name, 0)
 
     def layout(self, selection: Selection) -> Layout:
         values = min(self._values, self._data.shape[0])

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcastream.errors import DataError, listed, quoted
+from pcastream.errors import DataError, Notice, quoted
 from pcastream.rows.arrays import take_columns
+from pcastream.rows.batch import Batch
 from pcastream.rows.schema import BESIDE_VECTOR, Schema
-from pcastream.sources.shards.base import Batch, Selection
+from pcastream.sources.shards.base import Selection
 from pcastream.sources.shards.text_numbers import NumberStyle, StrayWordError, readings, tidy, to_numpy
 from pcastream.sources.storage.buffers import buffer
 from pcastream.stats import Array
@@ -54,7 +55,7 @@ class TableReader:
     def _starts(self) -> Array:
         return np.cumsum([0, *(field.length or 1 for field in self.fields)])
 
-    def schema(self, notes: Iterable[str] = (), *, named: bool = True) -> Schema:
+    def schema(self, notices: Iterable[Notice] = (), *, named: bool = True) -> Schema:
         names: list[str] = []
         left_out = {}
         has_vectors = any(field.length for field in self.fields)
@@ -63,15 +64,16 @@ class TableReader:
                 left_out[len(names)] = reason
             names += [f"{field.name}[{i}]" for i in range(field.length)] if field.length else [field.name]
         if len(vectors := [field.name for field in self.fields if field.length]) > 1:
-            notes = (*notes, f"The columns {listed(vectors)} each hold vectors. All count, unless `columns` picks.")
-        return Schema(len(names), tuple(names) if named else None, left_out, notes=tuple(notes))
+            text = "The columns {columns:listed} each hold vectors. All count, unless `columns` picks."
+            notices = (*notices, Notice("several_vectors", text, columns=vectors))
+        return Schema(len(names), tuple(names) if named else None, left_out, notices=tuple(notices))
 
     def _owners(self, positions: Any) -> Array:
         return np.searchsorted(self._starts, positions, "right") - 1
 
     def needed(self, selection: Selection) -> list[int]:
         """The fields that a request reads."""
-        return np.unique(self._owners([*selection.columns.tolist(), *selection.verbatim])).tolist()
+        return np.unique(self._owners([*selection.columns.tolist(), *selection.extra_positions])).tolist()
 
     def batch(self, cells: Any, rows: int, selection: Selection, place: Callable[[int], str]) -> Batch:
         """`cells` is an Arrow batch of the `needed` fields, and `place` says where a row is."""
@@ -86,12 +88,14 @@ class TableReader:
             for column, (low, high) in zip(numbers.columns, pairwise([*edges.tolist(), len(owners)]), strict=True):
                 parts.append(take_columns(self._numbers(self.fields[owners[low]], column, place), inside[low:high]))
             matrix = _side_by_side(parts, rows)
-        verbatim = []
-        for position, owner in zip(selection.verbatim, self._owners(selection.verbatim).tolist(), strict=True):
-            field, found = self.fields[owner], cells.column(needed.index(owner))
-            cell = position - self._starts[owner]
-            verbatim.append(self._numbers(field, found, place)[:, cell] if field.length else _as_it_is(field, found))
-        return Batch(matrix, tuple(verbatim))
+        extras = {}
+        for name, (position, numeric) in selection.extras.items():
+            owner = int(self._owners(position))
+            field, found, cell = self.fields[owner], cells.column(needed.index(owner)), position - self._starts[owner]
+            extras[name] = (
+                self._numbers(field, found, place)[:, cell] if numeric or field.length else _as_it_is(field, found)
+            )
+        return Batch(matrix, extras)
 
     def _numbers(self, field: TableColumn, column: Any, place: Callable[[int], str]) -> Array:
         column = getattr(column, "storage", column)

@@ -3,11 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from pcastream.errors import Notice
 from pcastream.rows.arrays import unmasked
 from pcastream.stats import Array
 
@@ -24,7 +25,7 @@ class Tensor(ABC):
     in_memory = False
 
     @abstractmethod
-    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         """The values in a box that lies inside the array. The result may be a read-only view."""
 
     def whole(self) -> Array:
@@ -62,7 +63,7 @@ class SlicedTensor(Tensor):
         self.chunks = chunks or (1,) * len(self.shape)
         self.in_memory = isinstance(array, np.ndarray) and not np.ma.is_masked(array)
 
-    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         return unmasked(self.array[box])
 
     @property
@@ -81,7 +82,7 @@ class DaskTensor(Tensor):
         self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
         self.chunks = tuple(max(1, *sizes) for sizes in array.chunks)
 
-    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         return unmasked(self.array[box].compute())
 
     @property
@@ -95,3 +96,12 @@ class DaskTensor(Tensor):
         inside = self.array[tuple(slice(axis[0], axis[-1]) for axis in edges)]
         (array,) = optimize(inside.rechunk(tuple(tuple(np.diff(axis).tolist()) for axis in edges), method="tasks"))
         return dict(array.__dask_graph__()), array.name
+
+
+def spans(start: int, stop: int, rows: int, band: int = 1) -> Iterator[tuple[int, int]]:
+    """Ranges of at most `rows`. None crosses the edge of a band unless it is made of whole bands."""
+    while start < stop:
+        edge = (start // band + max(1, rows // band)) * band
+        end = min(stop, edge, start + rows)
+        yield start, end
+        start = end

@@ -31,6 +31,15 @@ class Location(ABC):
         """What it is called from anywhere; None if it lives in this process, and so cannot be cached."""
         return None
 
+    @property
+    def key(self) -> str:
+        """Its name within its folder."""
+        return (self.identity or self.name).rpartition("/")[2]
+
+    def allowed(self) -> bool:
+        """Whether the path policy lets it be read."""
+        return True
+
     @abstractmethod
     def __truediv__(self, key: str) -> "Location":
         """A place inside this one, or with `..` its parent."""
@@ -166,6 +175,10 @@ class ZarrStorePath(Location):
     path: str
     name: str
 
+    @property
+    def key(self) -> str:
+        return self.path.rpartition("/")[2]
+
     def __truediv__(self, key: str) -> "ZarrStorePath":
         return ZarrStorePath(self.store, joined(self.path, key), self.name)
 
@@ -177,3 +190,7 @@ class ZarrStorePath(Location):
         part = SuffixByteRequest(-start) if start < 0 else length and RangeByteRequest(start, start + length)
         found = sync(self.store.get(joined(self.path, key), default_buffer_prototype(), part or None))
         return None if found is None else found.to_bytes()
+
+
+def is_visible(location: Location, key: str) -> bool:
+    return location.read(key, 0, 1) is not None

@@ -10,9 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import Error
-from pcastream.operations.named import Operations
-from pcastream.workspace.folder import WorkspaceFolder
-from pcastream.workspace.models import ModelStore
+from pcastream.operations.hosting import ModelStore, WorkspaceFolder
 from pcastream_service import logs
 from pcastream_service.jobs.store import JobStore
 
@@ -52,7 +50,7 @@ def run(home: WorkspaceFolder, job_id: str) -> None:
 
     try:
         work = store.work(job)
-        result = work.perform(work.options()[0], Operations(_FinishingStore(home), work.paths, progress))
+        result = work.perform(work.options()[0], _FinishingStore(home), progress)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         store.put(job.done(result))
     except Exception as error:

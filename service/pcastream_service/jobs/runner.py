@@ -10,9 +10,9 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from pcastream.errors import Error
-from pcastream.operations.named import Operations, TooSlowError
-from pcastream.workspace.models import ModelStore
-from pcastream.workspace.names import checked_name
+from pcastream.operations.environment import TooSlowError
+from pcastream.operations.hosting import ModelStore, checked_name
+from pcastream.operations.named import NamedOperations
 from pcastream_service.jobs import child
 from pcastream_service.jobs.store import Job, JobStore
 from pcastream_service.logs import log
@@ -30,7 +30,8 @@ def _crash(cause: str) -> HttpError:
 def _cause(status: int) -> str:
     if status < 0 or status == 128 + signal.SIGTERM:
         name = signal.strsignal(number := abs(status) % 128)
-        return f"was killed by signal {number} ({name})" + ", as when memory runs out" * (number == 9)
+        hint = ", as when memory runs out" if number == signal.SIGKILL else ""
+        return f"was killed by signal {number} ({name}){hint}"
     return f"exited with status {status}, and the server's log has the cause"
 
 
@@ -83,7 +84,7 @@ class JobRunner:
         """An equal fit that was ahead in the queue may have read the data already."""
         with suppress(TooSlowError, Error, OSError, ValueError):  # the child will say what is wrong
             if job.kind == "fit" and len((work := self._store.work(job)).submission.body) < 1 << 16:
-                result = work.perform(work.options()[0], Operations(self._models, work.paths, quick=True))
+                result = work.perform(work.options()[0], self._models, quick=True)
                 self._store.put(job.done(result))
                 return True
         return False
@@ -121,8 +122,7 @@ class JobRunner:
         if job.kind == "update":  # it may have landed just before its process died
             with suppress(Error, OSError, ValueError):
                 given = (work := self._store.work(job)).options()[0]
-                operations, once = Operations(self._models, work.paths), work.once(given)
-                if once and (landed := operations.replayed(checked_name(given.get("name")), once)):
+                if landed := NamedOperations(self._models).replayed(checked_name(given.get("name")), work.once(given)):
                     return job.done(landed.answer)
         if self._store.is_cancelled(job):
             return replace(job, state="cancelled")

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from pcastream.disk.atomic import PARTIAL, atomic_file, storage_errors
 from pcastream.errors import quoted
-from pcastream.operations.answers import to_json
-from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.operations.answers import Answer, as_dict, to_json
+from pcastream.operations.hosting import PARTIAL, WorkspaceFolder, atomic_file, storage_errors
+from pcastream_service.answers import JobAnswer
+from pcastream_service.job_specs import JobSpec
 from pcastream_service.problems import HttpError, problem
 from pcastream_service.submissions import Submission
-from pcastream_service.work import JobSpec
 
 VERSION = 1
 _ENDED_KEPT = 200
@@ -38,15 +38,16 @@ class Job:
     def has_ended(self) -> bool:
         return self.state not in ("queued", "running")
 
-    def done(self, result: dict[str, Any]) -> "Job":
+    def done(self, answer: Answer) -> "Job":
+        result = as_dict(answer)
         rows = max(self.rows_done, self.rows_total or 0, result.get("rows_read", result.get("n", 0)))
         return replace(self, state="done", result=result, rows_done=rows, rows_total=rows)
 
     def failed(self, error: BaseException) -> "Job":
-        return replace(self, state="failed", error=problem(error))
+        return replace(self, state="failed", error=as_dict(problem(error)))
 
-    def report(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("starts", "version")}
+    def answer(self) -> JobAnswer:
+        return JobAnswer(**{name: getattr(self, name) for name in JobAnswer.__struct_fields__})
 
 
 def new_job(kind: str, request_id: str) -> Job:

@@ -5,12 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from pcastream.errors import OptionError
-from pcastream.model.state import ModelState
-from pcastream.operations import answers
+from pcastream.operations.answers import LoadingsAnswer, RegressionAnswer, SampleAnswer, ScreeAnswer
+from pcastream.operations.describe import describe_loadings, describe_regression, describe_sample, describe_scree, draw
+from pcastream.operations.hosting import ModelStore
 from pcastream.options import COUNT, choice
 from pcastream_service import openapi
-from pcastream_service.answers import MODEL_HEADER, json_answer
 from pcastream_service.context import context_of
+from pcastream_service.responses import MODEL_HEADER, json_response
 from pcastream_service.submissions import query_of
 
 router = APIRouter(tags=["analysis"])
@@ -26,44 +27,47 @@ def _wants_plot(given: dict[str, Any]) -> bool:
     return wanted
 
 
-def _plot(kind: str, state: ModelState, given: dict[str, Any]) -> Response:
-    from pcastream.model.plots import render
-
-    drawn = render(kind, state, "svg", **{axis: COUNT(axis, given[axis]) for axis in "xy" if axis in given})
-    return Response(drawn, 200, {MODEL_HEADER: state.id, "Content-Security-Policy": _INERT}, openapi.SVG)
+def _plot(kind: str, store: ModelStore, given: dict[str, Any]) -> Response:
+    axes = {axis: COUNT(axis, given[axis]) for axis in "xy" if axis in given}
+    model, drawn = draw(store, given.get("model"), kind, "svg", **axes)
+    return Response(drawn, 200, {MODEL_HEADER: model, "Content-Security-Policy": _INERT}, openapi.SVG)
 
 
 def _count(given: dict[str, Any]) -> int | None:
     return COUNT("k", given["k"]) if "k" in given else None
 
 
-@router.get("/scree", **openapi.route("Scree", _SCREE))
+@router.get("/scree", **openapi.route(ScreeAnswer, _SCREE))
 def scree(request: Request) -> Response:
     """The eigenvalues, their shares of the variance, their sampling errors and the k that each rule suggests."""
     given, store = query_of(request, *_SCREE), context_of(request).store
     if _wants_plot(given):
-        return _plot("scree", store.get(given.get("model")), given)
-    return json_answer(answers.scree(*store.scree(given.get("model"))))
+        return _plot("scree", store, given)
+    return json_response(describe_scree(store, given.get("model"))[0])
 
 
-@router.get("/sample", **openapi.route("Sample", _PLOTTED))
+@router.get("/sample", **openapi.route(SampleAnswer, _PLOTTED))
 def sample(request: Request) -> Response:
     """The scores and labels of the rows that the fit sampled for its score plot."""
     given, store = query_of(request, *_PLOTTED), context_of(request).store
-    state, k = store.with_sample(store.get(given.get("model"))), _count(given)
-    return _plot("sample", state, given) if _wants_plot(given) else json_answer(answers.sample(state, k))
+    k = _count(given)
+    if _wants_plot(given):
+        return _plot("sample", store, given)
+    return json_response(describe_sample(store, given.get("model"), k))
 
 
-@router.get("/loadings", **openapi.route("Loadings", _PLOTTED))
+@router.get("/loadings", **openapi.route(LoadingsAnswer, _PLOTTED))
 def loadings(request: Request) -> Response:
     """Each variable's correlation with each component, its contribution in percent, and its cos²."""
     given = query_of(request, *_PLOTTED)
-    state, k = context_of(request).store.get(given.get("model")), _count(given)
-    return _plot("loadings", state, given) if _wants_plot(given) else json_answer(answers.loadings(state, k))
+    store, k = context_of(request).store, _count(given)
+    if _wants_plot(given):
+        return _plot("loadings", store, given)
+    return json_response(describe_loadings(store, given.get("model"), k))
 
 
-@router.get("/regression", **openapi.route("Regression", _REGRESSION))
+@router.get("/regression", **openapi.route(RegressionAnswer, _REGRESSION))
 def regression(request: Request) -> Response:
     """The model's targets regressed on `k` components, in the original units."""
     given = query_of(request, *_REGRESSION)
-    return json_answer(answers.regression(context_of(request).store.get(given.get("model")), _count(given)))
+    return json_response(describe_regression(context_of(request).store, given.get("model"), _count(given)))

@@ -8,15 +8,17 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
-from pcastream.operations.named import Operations, TooSlowError
+from pcastream.operations.answers import Answer, as_dict
+from pcastream.operations.environment import TooSlowError
 from pcastream_service import openapi
-from pcastream_service.answers import json_answer
+from pcastream_service.answers import JobAnswer, JobsAnswer
 from pcastream_service.context import Context, context_of
+from pcastream_service.job_specs import JobSpec
 from pcastream_service.jobs.child import GRACE
 from pcastream_service.jobs.store import Job, new_job
 from pcastream_service.problems import HttpError
+from pcastream_service.responses import json_response
 from pcastream_service.submissions import query_of, receive
-from pcastream_service.work import JobSpec
 
 router = APIRouter(tags=["jobs"])
 
@@ -32,22 +34,22 @@ async def long_work(request: Request, kind: str, key: str | None = None) -> Resp
     result, wait = await to_thread.run_sync(_begin, context, job, work, limiter=context.quick_work)
     location = {"Location": f"{request.scope['root_path']}/jobs/{job.job}"}
     if not wait:
-        return json_answer((job if result is None else job.done(result)).report(), 202, location)
-    return json_answer(await _result(context, job, location) if result is None else result)
+        return json_response((job if result is None else job.done(result)).answer(), 202, location)
+    return json_response(await _result(context, job, location) if result is None else result)
 
 
-def _begin(context: Context, job: Job, work: JobSpec) -> tuple[dict[str, Any] | None, bool]:
+def _begin(context: Context, job: Job, work: JobSpec) -> tuple[Answer | None, bool]:
     """Do the work if it is quick, and queue it otherwise. Returns any result, and whether the client waits."""
     given, wait = work.options()
     if work.kind == "bulk":
         work = replace(work, model=context.store.resolve(given.get("model")))
     try:
-        result = work.perform(given, Operations(context.store, work.paths, quick=True))
+        result = work.perform(given, context.store, quick=True)
     except TooSlowError:
         # With a key, an update that is started again after a crash still counts once.
         context.jobs.submit(job, replace(work, key=work.key or job.job), context.settings.max_jobs)
         return None, wait
-    context.metrics.result(work.kind, result)
+    context.metrics.result(work.kind, as_dict(result))
     if not wait:
         with context.jobs.lock():
             context.jobs.put(job.done(result))
@@ -68,21 +70,21 @@ async def _result(context: Context, job: Job, location: dict[str, str]) -> dict[
     return job.result
 
 
-@router.get("/jobs", **openapi.route("Jobs"))
+@router.get("/jobs", **openapi.route(JobsAnswer))
 def list_jobs(request: Request) -> Response:
     """The jobs that are queued or running and the last 200 that ended, the latest first."""
     query_of(request)
-    return json_answer({"jobs": [job.report() for job in context_of(request).jobs.latest_first()]})
+    return json_response(JobsAnswer([job.answer() for job in context_of(request).jobs.latest_first()]))
 
 
-@router.get("/jobs/{id}", **openapi.route("Job", path="id"))
+@router.get("/jobs/{id}", **openapi.route(JobAnswer, path="id"))
 def show_job(request: Request) -> Response:
     """A job's state and progress, and then its result or its error."""
     query_of(request)
-    return json_answer(context_of(request).jobs.get(request.path_params["id"]).report())
+    return json_response(context_of(request).jobs.get(request.path_params["id"]).answer())
 
 
-@router.delete("/jobs/{id}", **openapi.route("Job", path="id"))
+@router.delete("/jobs/{id}", **openapi.route(JobAnswer, path="id"))
 async def cancel_job(request: Request) -> Response:
     """Cancel a job, and answer with its state. One that has ended stays as it is."""
     query_of(request)
@@ -93,4 +95,4 @@ async def cancel_job(request: Request) -> Response:
     deadline = time.monotonic() + 2 * GRACE
     while not (job := context.jobs.get(job_id)).has_ended and time.monotonic() < deadline:
         await asyncio.sleep(_POLL)
-    return json_answer(job.report())
+    return json_response(job.answer())

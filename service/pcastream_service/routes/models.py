@@ -9,11 +9,12 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import StreamingResponse
 
 from pcastream.errors import OptionError
-from pcastream.model.file import load_model
-from pcastream.workspace.names import checked_name
+from pcastream.operations import describe, manage
+from pcastream.operations.answers import ModelAnswer, ModelsAnswer, NamingAnswer
+from pcastream.operations.hosting import checked_name
 from pcastream_service import openapi
-from pcastream_service.answers import MODEL_HEADER, json_answer
 from pcastream_service.context import Context, context_of
+from pcastream_service.responses import MODEL_HEADER, json_response
 from pcastream_service.submissions import FILE, JSON, Submission, check_known, query_of, receive
 
 router = APIRouter(tags=["models"])
@@ -28,18 +29,18 @@ _MODEL_BODIES = (
 )
 
 
-@router.get("/models", **openapi.route("Models"))
+@router.get("/models", **openapi.route(ModelsAnswer))
 def list_models(request: Request) -> Response:
     """Each name with its model, then the models that have no name."""
     query_of(request)
-    return json_answer({"models": context_of(request).store.listing()})
+    return json_response(describe.list_models(context_of(request).store))
 
 
-@router.get("/models/{name}", **openapi.route("Model", path="name"))
+@router.get("/models/{name}", **openapi.route(ModelAnswer, path="name"))
 def show_model(request: Request) -> Response:
     """One model, by name or id, with its mean, standard deviations and components."""
     query_of(request)
-    return json_answer(context_of(request).store.described(request.path_params["name"]))
+    return json_response(describe.describe_model(context_of(request).store, request.path_params["name"]))
 
 
 @router.get("/models/{name}/file", **openapi.route(FILE, path="name"))
@@ -56,7 +57,7 @@ def _parts(file: BinaryIO) -> Iterator[bytes]:
         yield from iter(lambda: file.read(1 << 20), b"")
 
 
-@router.put("/models/{name}", **openapi.route("Naming", ("model",), path="name", body="promote"))
+@router.put("/models/{name}", **openapi.route(NamingAnswer, ("model",), path="name", body="promote"))
 async def promote_model(request: Request) -> Response:
     """Point a name at a stored `model`, or at the model file in the body. Every worker sees it at once."""
     context, name = context_of(request), checked_name(request.path_params["name"])
@@ -69,15 +70,13 @@ def _promoted(context: Context, name: str, submission: Submission) -> Response:
     if (given.get("model") is None) == (submission.media == JSON):
         raise OptionError('Give one thing: JSON such as {"model": "ID"}, or a model file as the body.')
     if submission.media == JSON:
-        state = context.store.get(given["model"])
-    else:
-        most_bytes = _UNPACKED_FOR_EACH_BYTE_ALLOWED * context.settings.max_body
-        state = load_model(io.BytesIO(submission.body), "The body", most_bytes)
-    return json_answer(context.store.tag(state, name))
+        return json_response(manage.tag_model(context.store, given["model"], name))
+    most_bytes = _UNPACKED_FOR_EACH_BYTE_ALLOWED * context.settings.max_body
+    return json_response(manage.import_model(context.store, io.BytesIO(submission.body), "The body", name, most_bytes))
 
 
-@router.delete("/models/{name}", **openapi.route("Naming", path="name"))
+@router.delete("/models/{name}", **openapi.route(NamingAnswer, path="name"))
 def remove_model(request: Request) -> Response:
     """Remove a name, whose model stays until the budget drops it; or by its id, a model that has no name."""
     query_of(request)
-    return json_answer(context_of(request).store.remove(request.path_params["name"]))
+    return json_response(manage.remove_model(context_of(request).store, request.path_params["name"]))

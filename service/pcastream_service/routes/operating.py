@@ -5,11 +5,12 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from starlette.responses import FileResponse
 
-from pcastream.sources.listing import list_sources
-from pcastream.sources.storage.policy import PathPolicy
+from pcastream.operations.answers import SourcesAnswer
+from pcastream.operations.hosting import list_sources
 from pcastream_service import openapi
-from pcastream_service.answers import json_answer
+from pcastream_service.answers import HealthAnswer
 from pcastream_service.context import context_of
+from pcastream_service.responses import json_response
 from pcastream_service.submissions import query_of
 
 router = APIRouter(tags=["operating"])
@@ -23,17 +24,17 @@ def page() -> Response:
     return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": _POLICY, "Cache-Control": "no-cache"})
 
 
-@router.get("/sources", **openapi.route("Sources"))
+@router.get("/sources", **openapi.route(SourcesAnswer))
 def sources(request: Request) -> Response:
     """What lies under the data roots, spelled as `source` takes it."""
     query_of(request)
-    return json_answer(list_sources(PathPolicy(context_of(request).settings.data)))
+    return json_response(list_sources(context_of(request).settings.data))
 
 
-@router.get("/healthz", **openapi.route("Health"))
+@router.get("/healthz", **openapi.route(HealthAnswer))
 async def health() -> Response:
     """Answers while the process is alive. It needs no key."""
-    return json_answer({"status": "ok"})
+    return json_response(HealthAnswer("ok"))
 
 
 @router.get("/metrics", **openapi.route("text/plain"))

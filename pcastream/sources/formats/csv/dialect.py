@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from pcastream.errors import DataError, OptionError, SourceError, quoted
+from pcastream.errors import DataError, Notice, OptionError, SourceError, quoted
 from pcastream.options import ReadOptions
 from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT
 from pcastream.sources.shards.text_numbers import NumberStyle, readings, tidy
@@ -34,7 +34,7 @@ class Dialect:
     width: int  # cells in a line, an empty one after a trailing separator included
     names: tuple[str, ...] | None
     left_out: tuple[str | None, ...]  # for each column, why it is left out unless asked for
-    notes: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def is_filler(text: str, delimiter: str) -> bool:
@@ -270,15 +270,18 @@ def sniff(head: str, name: str, options: ReadOptions) -> Dialect:
         left_out.pop()
     decimal = options.decimal or table.decimal(body, [i for i, reason in enumerate(left_out) if reason is None])
 
-    notes = []
+    notices = []
     if skipped := [r.line for r in found[: len(found) - len(below)] if r is not header]:
-        notes.append(f"Skipped as a title or units, in {quoted(name)}: line {', '.join(map(str, skipped[:20]))}.")
+        text = "Skipped as a title or units, in {source:quoted}: line {lines:listed}."
+        notices.append(Notice("lines_skipped", text, source=name, lines=skipped))
     if left_out == [TEXT] and not options.delimiter:
-        notes.append(f"{quoted(name)} reads as a single column of text. Give its `delimiter` or `encoding`.")
+        text = "{source:quoted} reads as a single column of text. Give its `delimiter` or `encoding`."
+        notices.append(Notice("single_text_column", text, source=name))
     if header is None and options.header is None:
-        notes.append(f"{quoted(name)} was read as having no header. If its first line is one, set `header`.")
+        text = "{source:quoted} was read as having no header. If its first line is one, set `header`."
+        notices.append(Notice("no_header", text, source=name))
     style, named = NumberStyle(decimal, options.na), names and tuple(names[: len(left_out)])
-    return Dialect(delimiter, style, below[0].line - 1, table.width, named or None, tuple(left_out), tuple(notes))
+    return Dialect(delimiter, style, below[0].line - 1, table.width, named or None, tuple(left_out), tuple(notices))
 
 
 def _fitted(names: list[str], width: int, trailing: bool, header: Record | None, name: str) -> list[str]:

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from pcastream.errors import DataError, Error, SourceError, quoted
+from pcastream.errors import DataError, Error, Notice, SourceError, quoted
 from pcastream.options import ReadOptions, format_size
+from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, TEXT, Schema
 from pcastream.sources.formats.csv.dialect import Dialect, is_filler, records, sniff
 from pcastream.sources.formats.csv.segments import EndlessRowError, in_order, segments
-from pcastream.sources.shards.base import Batch, Block, FileShard, Layout, Selection
+from pcastream.sources.shards.base import Block, FileShard, Layout, Selection
 from pcastream.sources.shards.table import TableColumn, TableReader
 from pcastream.sources.shards.text_numbers import tidy
 from pcastream.sources.storage.location import Location
@@ -108,7 +109,7 @@ class CsvShard(FileShard):
 
     @cached_property
     def schema(self) -> Schema:
-        return self._table.schema(self._dialect.notes, named=self._dialect.names is not None)
+        return self._table.schema(self._dialect.notices, named=self._dialect.names is not None)
 
     @property
     def rows(self) -> None:
@@ -122,7 +123,7 @@ class CsvShard(FileShard):
         lines = self._head[0][self._dialect.lines_above :]
         line = sum(map(len, lines)) / len(lines) + 4 * self._dialect.width
         segment = _HEAD if self._head[1] else self._segment_size
-        row_bytes = 2 * line + 24 * len(selection.columns) + 200 * len(selection.verbatim)
+        row_bytes = 2 * line + 24 * len(selection.columns) + 200 * len(selection.extras)
         return Layout(1, row_bytes, 20 * segment, shared=24 * segment + (8 << 20), by_column=True)
 
     def _batches(self, numeric: Collection[int] = (), threads: int = 1) -> Iterator[Any]:
@@ -187,7 +188,7 @@ class CsvShard(FileShard):
         found = next(islice(self._lines(), row, None), None)
         return f"line {found[0]} of {quoted(self.name)}" if found else f"row {row} of {quoted(self.name)}"
 
-    def _without_total(self, batch: Any) -> tuple[Any, Counter[str]]:
+    def _without_total(self, batch: Any) -> tuple[Any, Counter[Notice]]:
         """A spreadsheet often ends in the sum or mean of its rows, and a footnote below."""
 
         def texts(rows: Any, columns: list[int]) -> list[list[str]]:
@@ -204,17 +205,18 @@ class CsvShard(FileShard):
                 end = start + row
             elif any(map(any, texts(tail.slice(row, 1), others))) or not others:
                 break
-        note = f"Rows left out as totals: #, at the end of {quoted(self.name)}. To keep one, change its label."
-        return batch.slice(0, end), +Counter({note: len(batch) - end})
+        text = "Rows left out as totals: {count:,}, at the end of {source:quoted}. To keep one, change its label."
+        return batch.slice(0, end), +Counter({Notice("totals_left_out", text, source=self.name): len(batch) - end})
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
         position, gathered = 0, []
-        batches = self._batches(set(selection.columns.tolist()) - set(selection.verbatim), selection.threads)
+        as_text = {position for position, numeric in selection.extras.values() if not numeric}
+        batches = self._batches({*selection.columns.tolist(), *selection.extra_positions} - as_text, selection.threads)
         batch = next(batches, None)
         while batch is not None:
-            following, notes = next(batches, None), Counter[str]()
+            following, counts = next(batches, None), Counter[Notice]()
             if following is None:
-                batch, notes = self._without_total(batch)
+                batch, counts = self._without_total(batch)
             skipped = min(max(0, start - position), len(batch))
             gathered.append(batch.slice(skipped))
             position += len(batch)
@@ -223,17 +225,17 @@ class CsvShard(FileShard):
                 table = pa.Table.from_batches(gathered)
                 for low in range(0, count, rows):
                     part, first = table.slice(low, rows), position - count + low
-                    read = partial(self._read, part, first, selection, notes if low + rows >= count else Counter())
+                    read = partial(self._read, part, first, selection, counts if low + rows >= count else Counter())
                     yield Block(first, first + len(part), read, held=part.nbytes)
                 gathered = []
             batch = following
 
-    def _read(self, text: Any, first_row: int, selection: Selection, notes: Counter[str]) -> Iterator[Batch]:
+    def _read(self, text: Any, first_row: int, selection: Selection, counts: Counter[Notice]) -> Iterator[Batch]:
         columns = {str(i): text.column(i).combine_chunks() for i in self._table.needed(selection)}
         batch = self._table.batch(
             pa.record_batch(columns), len(text), selection, lambda row: self.place(first_row + row)
         )
-        yield replace(batch, notes=notes)
+        yield replace(batch, counts=counts)
 
 
 def _without_blank_rows(batch: Any) -> Any:

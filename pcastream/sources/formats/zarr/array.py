@@ -1,77 +1,34 @@
 """A stored Zarr array. zarr parses its metadata; the chunks are read here, in the caller's thread."""
 
 import hashlib
-import json
 import math
 import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import Error, SourceError, quoted
+from pcastream.errors import Error, Notice, SourceError, quoted
 from pcastream.sources.formats.zarr.codecs import CodecChain, Sharding, chunks_in, decode_v2, forbidden_codec, v2_codecs
-from pcastream.sources.shards.base import is_visible
+from pcastream.sources.formats.zarr.metadata import Metadata, read_metadata
 from pcastream.sources.shards.tensor import Box, Tensor
 from pcastream.sources.storage.buffers import buffer
-from pcastream.sources.storage.location import Location
+from pcastream.sources.storage.location import is_visible
 from pcastream.stats import Array
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    """An array's or a group's own metadata. Consolidated metadata is never used, since an append outdates it."""
-
-    location: Location
-    meta: dict[str, Any]
-    attrs: dict[str, Any]
-
-    @property
-    def is_array(self) -> bool:
-        return "shape" in self.meta
-
-    def child(self, key: str) -> "Node | None":
-        plain = isinstance(key, str) and key not in ("", ".", "..") and not {"/", "\0"} & set(key)
-        return find_node(self.location / key) if plain else None
-
-    def arrays(self, depth: int = 3) -> Iterator[str]:
-        for key in self.location.children() if depth else ():
-            if node := self.child(key):
-                whole = node.is_array or str(node.attrs.get("encoding-type")).endswith("_matrix")
-                yield from [key] if whole else (f"{key}/{inner}" for inner in node.arrays(depth - 1))
-
-
-def _document(location: Location, key: str) -> dict[str, Any] | None:
-    if (data := location.read(key)) is None:
-        return None
-    try:
-        return {**json.loads(bytes(data))}
-    except (ValueError, TypeError, RecursionError):
-        raise SourceError(f"{quoted((location / key).name)} is not a JSON object. Restore the store.") from None
-
-
-def find_node(location: Location) -> Node | None:
-    if (meta := _document(location, "zarr.json")) is not None:
-        attrs = meta.pop("attributes", None)
-        return Node(location, meta, attrs if isinstance(attrs, dict) else {})
-    if (meta := _document(location, ".zarray") or _document(location, ".zgroup")) is not None:
-        return Node(location, meta, _document(location, ".zattrs") or {})
-    return None
-
-
 class ZarrArray(Tensor):
-    def __init__(self, node: Node) -> None:
-        self.node, self.name, self.identity = node, node.location.name, node.location.identity
+    def __init__(self, metadata: Metadata) -> None:
+        self.metadata, self.name, self.identity = metadata, metadata.location.name, metadata.location.identity
         self.portable = self.identity is not None
         self._listings: dict[int, Array] = {}
         self._seen = False
         try:
-            self._parse(node.meta)
+            self._parse(metadata.meta)
         except Error:
             raise
         except Exception as error:  # zarr and numcodecs have no error of their own for bad metadata
@@ -111,25 +68,19 @@ class ZarrArray(Tensor):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_listings": {}, "_seen": False}  # neither holds for a worker
 
-    @cached_property
-    def dims(self) -> tuple[str, ...] | None:
-        dims = self.node.attrs.get("_ARRAY_DIMENSIONS") or self.node.meta.get("dimension_names")
-        named = isinstance(dims, list) and all(isinstance(dim, str) for dim in dims)
-        return tuple(dims) if dims and named and len(set(dims)) == len(self.shape) else None
-
     @property
     def overhead(self) -> int:
         return 2 * self.chunk_bytes + (8 << 20 if self._sharding else 0)
 
-    def read(self, box: Box, notes: Counter[str] | None = None) -> Array:
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         shape = tuple(part.stop - part.start for part in box)
         result = None
         for origin, chunk in self._chunks(box):
             inside = [(max(s.start, i), min(s.stop, i + n)) for s, i, n in zip(box, origin, self.chunks, strict=True)]
             if chunk is None:
                 # A chunk that several boxes share is counted by the one that holds its origin.
-                if notes is not None and all(i >= s.start for s, i in zip(box, origin, strict=True)):
-                    notes[self._absence] += 1
+                if counts is not None and all(i >= s.start for s, i in zip(box, origin, strict=True)):
+                    counts[self._absence] += 1
                 part = self.fill
             else:
                 part = chunk[tuple(slice(a - i, b - i) for (a, b), i in zip(inside, origin, strict=True))]
@@ -146,17 +97,20 @@ class ZarrArray(Tensor):
         return buffer(math.prod(shape) * self.dtype.itemsize).view(self.dtype).reshape(shape)
 
     @property
-    def _absence(self) -> str:
-        return (
-            f"Chunks absent from the grid: #, in {quoted(self.name)}. They were read as the fill value, {self.fill}. "
-            "That is right if they were never written, and wrong if they were lost."
+    def _absence(self) -> Notice:
+        return Notice(
+            "absent_chunks",
+            "Chunks absent from the grid: {count:,}, in {source:quoted}. They were read as the fill value, {fill}. "
+            "That is right if they were never written, and wrong if they were lost.",
+            source=self.name,
+            fill=f"{self.fill}",
         )
 
     def _chunks(self, box: Box) -> Iterator[tuple[tuple[int, ...], "Array | None"]]:
         for at in chunks_in(box, self._outer):
             key = self._prefix + self._separator.join(map(str, at or (0,)))
             corner = tuple(i * size for i, size in zip(at, self._outer, strict=True))
-            fetch = partial(self.node.location.read, key if at or self.is_v2 else "c")
+            fetch = partial(self.metadata.location.read, key if at or self.is_v2 else "c")
             try:
                 if self._sharding is None:
                     yield corner, self._decoded(fetch())
@@ -186,7 +140,7 @@ class ZarrArray(Tensor):
         counts = [-(-size // chunk) for size, chunk in zip(self.shape, self._outer, strict=True)] or [1]
         pattern = re.compile(re.escape(self._prefix) + re.escape(self._separator).join([r"(\d+)"] * len(counts)))
         sums: Counter[int] = Counter()
-        for key, _, version in self.node.location.walk(len(counts) + 1):
+        for key, _, version in self.metadata.location.walk(len(counts) + 1):
             if (match := pattern.fullmatch(key)) and (band := int(match[axis + 1])) < counts[axis]:
                 sums[band] += int.from_bytes(hashlib.blake2b(f"{key} {version}".encode(), digest_size=8).digest())
         return np.array([(band, total % 2**64) for band, total in sorted(sums.items())], np.uint64).reshape(-1, 2)
@@ -197,28 +151,28 @@ class ZarrArray(Tensor):
         listing = self._listings[axis]
         if rows is not None:
             listing = listing[listing[:, 0] < -(-rows // self._outer[axis])]
-        return digest(self._described(self.node, axis, rows), hashlib.sha256(listing.tobytes()).hexdigest())
+        return digest(self._described(self.metadata, axis, rows), hashlib.sha256(listing.tobytes()).hexdigest())
 
     @staticmethod
-    def _described(node: Node, axis: int, rows: int | None) -> Any:
+    def _described(metadata: Metadata, axis: int, rows: int | None) -> Any:
         """The metadata, as it would be if the array ended after `rows`."""
-        shape = list(node.meta.get("shape", ()))
+        shape = list(metadata.meta.get("shape", ()))
         if rows is not None and axis < len(shape):
             shape[axis] = min(rows, shape[axis])
         # zarr spells defaults out when it rewrites metadata that another library wrote.
-        meta = {key: value for key, value in node.meta.items() if value not in (None, [], {})}
-        return meta | {"shape": shape}, node.attrs
+        meta = {key: value for key, value in metadata.meta.items() if value not in (None, [], {})}
+        return meta | {"shape": shape}, metadata.attrs
 
     def has_changed(self, axis: int = 0) -> bool:
         """Rows that were appended without touching ours are no change."""
         if axis not in self._listings or self.identity is None:
             return False
-        now, rows = find_node(self.node.location), self.shape[axis] if self.shape else None
-        same = now and digest(self._described(now, axis, rows)) == digest(self._described(self.node, axis, rows))
+        now, rows = read_metadata(self.metadata.location), self.shape[axis] if self.shape else None
+        same = now and digest(self._described(now, axis, rows)) == digest(self._described(self.metadata, axis, rows))
         return not (same and np.array_equal(self._list(axis), self._listings[axis]))
 
     def probe(self) -> Callable[[], bool]:
-        return partial(is_visible, self.node.location, ".zarray" if self.is_v2 else "zarr.json")
+        return partial(is_visible, self.metadata.location, ".zarray" if self.is_v2 else "zarr.json")
 
     def settled(self, axis: int) -> int:
         return self.shape[axis] // self._outer[axis] * self._outer[axis]

@@ -1,15 +1,19 @@
-"""The OpenAPI description of the routes, which parse their own requests. Options come from their one declaration."""
+"""The OpenAPI description of the routes, which parse their own requests.
+
+The options come from their declarations in `pcastream.options`, and the schemas from the answers' types.
+"""
 
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
 from starlette.responses import Response
 
 from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice, client_options
-from pcastream_service.openapi.answers import ANSWERS, FLAG, TEXT, Schema, list_of, named, or_null
-from pcastream_service.problems import MEDIA_TYPE
+from pcastream_service.answers import SCHEMA_REFERENCE, JobAnswer
+from pcastream_service.job_specs import TAKES
+from pcastream_service.problems import MEDIA_TYPE, Problem
 from pcastream_service.submissions import CSV, FILE, FORM, JSON, NPY
-from pcastream_service.work import TAKES
 
 INTRODUCTION = (
     "Exact principal component analysis for data larger than memory. Options go in the query string or in a JSON body. "
@@ -36,7 +40,23 @@ _EXAMPLES = {
     "promote": {"model": "default"},
 }
 
-_MATRIX = list_of(list_of(or_null({"type": "number"})))
+Schema = dict[str, Any]
+TEXT: Schema = {"type": "string"}
+FLAG: Schema = {"type": "boolean"}
+_answer_types: list[Any] = []  # those that the routes have referred to
+
+
+def list_of(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def _reference(*answers: Any) -> Schema:
+    _answer_types.extend(answers)
+    references = [{"$ref": SCHEMA_REFERENCE.format(name=answer.__name__)} for answer in answers]
+    return references[0] if len(references) == 1 else {"anyOf": references}
+
+
+_MATRIX = list_of(list_of({"type": ["number", "null"]}))
 _ONE_OR_MORE = {"anyOf": [TEXT, list_of(TEXT)]}
 _IN_THE_BODY = ("rows", "scores", "covariance")
 _OWN: dict[str, tuple[Schema, str]] = {
@@ -71,8 +91,8 @@ def _content(media: str, schema: Schema | None = None) -> Schema:
     return {media: {"schema": schema or (form if media == FORM else raw)}}
 
 
-def route(answer: str, options: Collection[str] = (), *, path: str = "", body: str = "") -> dict[str, Any]:
-    """The arguments that describe a route to FastAPI. `answer` is a schema's name or a media type."""
+def route(answer: Any, options: Collection[str] = (), *, path: str = "", body: str = "") -> dict[str, Any]:
+    """The arguments that describe a route to FastAPI. `answer` is a type, a tuple of them, or a media type."""
     described = {name: _option(name, FitOptions if body in ("fit", "update") else ProjectOptions) for name in options}
     parameters = [{"name": path, "in": "path", "required": True, "schema": TEXT}] if path else []
     parameters += [
@@ -87,29 +107,32 @@ def route(answer: str, options: Collection[str] = (), *, path: str = "", body: s
         content = {media: _content(media)[media] for media in BODIES[body]}
         schema = {"type": "object", "properties": described, "additionalProperties": False}
         extra["requestBody"] = {"content": content | {JSON: {"schema": schema, "example": _EXAMPLES[body]}}}
-    answers = _content(JSON, named(answer)) if answer in ANSWERS else _content(answer)
-    refusal = {"description": "A refusal", "content": _content(MEDIA_TYPE, named("Problem"))}
+    types = answer if isinstance(answer, tuple) else (answer,)
+    answers = _content(answer) if isinstance(answer, str) else _content(JSON, _reference(*types))
+    refusal = {"description": "A refusal", "content": _content(MEDIA_TYPE, _reference(Problem))}
     success = {"description": "The answer", "content": answers | (_content(SVG) if "format" in options else {})}
     extra["responses"] = {"200": success, "4XX": refusal, "5XX": refusal}
     return {"openapi_extra": extra, "response_class": Response}
 
 
-def rows_route(body: str, answer: str, options: Collection[str]) -> dict[str, Any]:
+def rows_route(body: str, answer: Any, options: Collection[str]) -> dict[str, Any]:
     described = route(answer, options, body=body)
     described["openapi_extra"]["responses"]["200"]["content"] |= _content(CSV) | _content(NPY)
     return described
 
 
-def long_route(kind: str, answer: str) -> dict[str, Any]:
+def long_route(kind: str, answer: Any) -> dict[str, Any]:
     described = route(answer, (*TAKES[kind], "wait"), body=kind)
-    accepted = {"description": "With `wait` false: the job", "content": _content(JSON, named("Job"))}
+    accepted = {"description": "With `wait` false: the job", "content": _content(JSON, _reference(JobAnswer))}
     described["openapi_extra"]["responses"]["202"] = accepted | {"headers": {"Location": {"schema": TEXT}}}
     return described
 
 
 def complete(document: Schema, *, keyed: bool) -> None:
     """Add what the routes refer to."""
-    document["components"] = {"schemas": ANSWERS}
+    document["components"] = {
+        "schemas": msgspec.json.schema_components(_answer_types, ref_template=SCHEMA_REFERENCE)[1]
+    }
     if keyed:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]

@@ -4,19 +4,17 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pcastream.errors import AccessError, OptionError, listed, quoted
-from pcastream.operations.named import Operations, TooSlowError
-from pcastream.operations.project import Projection
+from pcastream.operations.answers import Answer
+from pcastream.operations.environment import Environment, TooSlowError
+from pcastream.operations.hosting import ModelStore, PathPolicy, Rows, Upload, check_free, checked_name, upload_format
+from pcastream.operations.named import Idempotency, NamedOperations
+from pcastream.operations.project import write_projection
 from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, RunOptions, UpdateOptions, client_options
-from pcastream.rows.memory import Rows
-from pcastream.sinks.choosing import check_free
-from pcastream.sources.storage.location import Upload
-from pcastream.sources.storage.policy import PathPolicy
-from pcastream.workspace.names import checked_name
 from pcastream_service.limits import check_fitted_width
 from pcastream_service.submissions import Submission, check_known
 
@@ -51,15 +49,20 @@ class JobSpec:
         wait = given.pop("wait", None)
         return given, wait is None or FLAG("wait", wait)
 
-    def perform(self, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
-        """With `operations.quick`, it raises TooSlowError rather than take long."""
+    def perform(
+        self,
+        given: dict[str, Any],
+        store: ModelStore,
+        progress: Callable[..., None] | None = None,
+        *,
+        quick: bool = False,
+    ) -> Answer:
+        """With `quick`, it raises TooSlowError rather than take long."""
+        env = Environment(PathPolicy(self.roots), quick=quick)
+        operations = NamedOperations(store, replace(env, progress=progress) if progress else env)
         return _PERFORMERS[self.kind](self, dict(given), operations)
 
-    @property
-    def paths(self) -> PathPolicy:
-        return PathPolicy(self.roots)
-
-    def once(self, given: dict[str, Any]) -> tuple[str, str] | None:
+    def once(self, given: dict[str, Any]) -> Idempotency | None:
         """The hashes of the idempotency key and of what was asked."""
         if self.key is None:
             return None
@@ -67,14 +70,15 @@ class JobSpec:
         asked = hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode())
         rows = given.get("rows")
         asked.update(rows.as_bytes() if isinstance(rows, Rows) else rows.data if rows else b"")
-        return hashlib.sha256(self.key.encode()).hexdigest()[:32], asked.hexdigest()[:32]
+        return Idempotency(hashlib.sha256(self.key.encode()).hexdigest()[:32], asked.hexdigest()[:32])
 
 
 def _one_of(given: dict[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
     found = {name: value for name in names if (value := given.pop(name, None)) is not None}
     if len(found) != 1:
         wanted = ", ".join(f"`{name}`" for name in names)
-        raise OptionError(f"Give {'one of ' * (len(names) > 1)}{wanted}. This has {listed(found) or 'none'}.")
+        wanted = f"one of {wanted}" if len(names) > 1 else wanted
+        raise OptionError(f"Give {wanted}. This has {listed(found) or 'none'}.")
     ((name, value),) = found.items()
     if name in ("source", "models"):
         return name, [TEXT(name, item) for item in value] if value and isinstance(value, list) else TEXT(name, value)
@@ -89,11 +93,11 @@ def _running(work: JobSpec, data: Any) -> dict[str, Any]:
 
 def _is_small(work: JobSpec, data: Any) -> bool:
     """Whether data came in the request, and cannot unpack to much more."""
-    packed = isinstance(data, Upload) and (data.name.lower().endswith(".gz") or bytes(data.data[:4]) == b"PAR1")
+    packed = isinstance(data, Upload) and upload_format(data).compressed
     return isinstance(data, Rows | Upload) and len(work.submission.body) <= _QUICK_BYTES and not packed
 
 
-def _fit(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _fit(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     what, data = _one_of(given, _FITTED)
     name, dry_run = given.pop("name", None), FLAG("dry_run", given.pop("dry_run", None) or False)
     checked_name(name)
@@ -106,16 +110,16 @@ def _fit(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[s
         return operations.plan(data, options)
     if what == "model":
         return operations.refit(data, name, options).answer
-    if operations.quick and what != "source" and not _is_small(work, data):
+    if operations.env.quick and what != "source" and not _is_small(work, data):
         raise TooSlowError
     return (operations.from_covariance if what == "covariance" else operations.fit)(data, name, options).answer
 
 
-def _update(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _update(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     once, name = work.once(given), checked_name(given.pop("name", None))
     data = _one_of(given, ("rows", "source"))[1]
-    if operations.quick and not _is_small(work, data):
-        if once and (earlier := operations.replayed(name, once)):
+    if operations.env.quick and not _is_small(work, data):
+        if earlier := operations.replayed(name, once):
             return earlier.answer
         UpdateOptions.parse(given)
         operations.store.resolve(name)
@@ -123,23 +127,25 @@ def _update(work: JobSpec, given: dict[str, Any], operations: Operations) -> dic
     return operations.update(data, name, given | _running(work, data), once).answer
 
 
-def _merge(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _merge(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     models = _one_of(given, ("models",))[1]
     models = models.split(",") if isinstance(models, str) else models
     return operations.merge(models, given.get("name"), RunOptions.parse(work.running)).answer
 
 
-def _bulk(work: JobSpec, given: dict[str, Any], operations: Operations) -> dict[str, Any]:
+def _bulk(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     source, out = _one_of(given, ("source",))[1], _one_of(given, ("out",))[1]
     overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(work.output, out)
     given.pop("model", None)
-    options = ProjectOptions.parse(given | work.running)
+    ProjectOptions.parse(options := given | work.running)
     check_free(path, overwrite=overwrite)
-    if operations.quick:
+    if operations.env.quick:
         raise TooSlowError
-    projection = Projection(operations.store.get(work.model), source, options, work.paths, operations.progress)
-    projection.write(path, overwrite=overwrite)
-    return projection.written(out)
+    answer = write_projection(
+        operations.store.get(work.model), source, path, options, operations.env, overwrite=overwrite
+    )
+    answer.out = out  # as the client wrote it, without the server's folder
+    return answer
 
 
 def _output_path(output: str | None, out: str) -> Path:
@@ -155,7 +161,7 @@ def _output_path(output: str | None, out: str) -> Path:
     return path
 
 
-_PERFORMERS: dict[str, Callable[[JobSpec, dict[str, Any], Operations], dict[str, Any]]] = {
+_PERFORMERS: dict[str, Callable[[JobSpec, dict[str, Any], NamedOperations], Answer]] = {
     "fit": _fit,
     "update": _update,
     "merge": _merge,

@@ -1,0 +1,118 @@
+"""What every way to fit is given, what it gives back, and the protocol that it follows."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pcastream.engine import Progress
+from pcastream.engine.plan import Plan
+from pcastream.errors import Notice
+from pcastream.model.solving import Decomposer
+from pcastream.model.state import ModelState
+from pcastream.options import DecomposeOptions, FitOptions, ModelSettings
+from pcastream.rows.variables import Variables
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.source import ShardPrefix, Source
+from pcastream.stats import Array, Packed
+from pcastream.stats.sample import Sample
+from pcastream.stats.sums import DiagonalSums, unpack_sums
+
+
+@dataclass(frozen=True, eq=False)
+class FitInput:
+    """A source with its options resolved. `variables` has this source's positions."""
+
+    source: Source
+    variables: Variables
+    options: FitOptions
+    settings_for: Callable[[Variables], ModelSettings]  # `column_weights` can be resolved only once the land is known
+    weights: int | SideColumn | None = None
+    label: int | None = None
+    may_have_land: bool = False
+    rows_before: int = 0  # that a model has already, after which the sample numbers these
+    held: int = 0  # bytes that the caller holds meanwhile
+
+
+@dataclass(frozen=True, eq=False)
+class PartialFit:
+    """The sums, sample and counted warnings of a consecutive range of rows."""
+
+    sums: DiagonalSums
+    sample: Sample
+    rows: int  # that were read, whether or not they were used
+    counts: Counter[Notice]
+
+    def pack(self) -> Packed:
+        """All but the sample, which the cache stores apart."""
+        meta, arrays = self.sums.pack()
+        return meta | {"rows": self.rows, "counts": [[one.packed(), n] for one, n in self.counts.items()]}, arrays
+
+    @classmethod
+    def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array], sample: Sample) -> "PartialFit":
+        counts = Counter({Notice.unpacked(packed): n for packed, n in meta["counts"]})
+        return PartialFit(unpack_sums(meta, arrays), sample, meta["rows"], counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """The fit of a source's first rows, or of them all, with the fingerprints of just those rows."""
+
+    variables: Variables  # less the land
+    fit: PartialFit
+    prefixes: list[ShardPrefix]
+    land: Array  # positions in the source
+
+
+# Takes a checkpoint, and whether it ends just where an append would begin to rewrite.
+OnCheckpoint = Callable[[Checkpoint, bool], None]
+
+
+class Method(ABC):
+    """A way to fit. Making one refuses the options that it cannot honour, and reads no rows.
+
+    What its models can do follows from the type of their sums: see `ModelState.full_sums`.
+    """
+
+    name: ClassVar[str]  # the value of the option `method`
+    result: ClassVar[type[PartialFit]] = PartialFit
+    resumable: ClassVar[bool] = False
+
+    def __init__(self, data: FitInput) -> None:
+        self.data = data
+
+    @staticmethod
+    @abstractmethod
+    def suits(p: int) -> bool:
+        """Whether `auto` may choose it for so many variables, land included."""
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Refuses a fit that cannot stay within `memory`."""
+
+    def block_rows(self) -> int:
+        return self.plan().wanted_rows
+
+    @abstractmethod
+    def run(
+        self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
+    ) -> tuple[Checkpoint, int]:
+        """The checkpoint of the whole source, and the rows that were read for it."""
+
+    @staticmethod
+    @abstractmethod
+    def solve(
+        found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
+    ) -> ModelState:
+        """The model of a checkpoint, which may have come from the cache."""
+
+    @staticmethod
+    def cache_key(settings: ModelSettings) -> list[Any]:
+        """What its result depends on, beyond the source, the reading options and the options of the sums."""
+        return []
+
+    @staticmethod
+    def can_reuse(found: Checkpoint, choice: DecomposeOptions) -> bool:
+        """Whether a cached result gives the components that are asked for."""
+        return True

@@ -1,0 +1,1 @@
+"""The covariance method: one pass to the full sums."""

@@ -1,0 +1,175 @@
+"""One pass that sums a source. It can go on from a checkpoint, and it finds a field's land on the way."""
+
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from pcastream.engine import Progress, reporting
+from pcastream.engine.blocks import BlockIterator, PlacedBlock
+from pcastream.engine.graph import Reduction
+from pcastream.engine.passes import Pass
+from pcastream.engine.plan import Plan, plan_pass
+from pcastream.engine.runners import Runner, open_runner
+from pcastream.errors import DataError, quoted
+from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
+from pcastream.methods.covariance.reducer import SumsReducer
+from pcastream.model.solving import Decomposer, solve
+from pcastream.model.state import ModelState
+from pcastream.options import DecomposeOptions, ModelSettings, SumSettings
+from pcastream.rows.arrays import plain
+from pcastream.rows.batch import LABELS, WEIGHTS
+from pcastream.rows.land import NO_LAND, DropLand, NotLandError, always_missing, without_land
+from pcastream.rows.pipeline import marking, pipeline_for
+from pcastream.rows.variables import Variables
+from pcastream.sources.shards.base import Extra, Selection
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.stats import Array
+from pcastream.stats.kernel import Kernel
+from pcastream.stats.sample import likely_rank_limit, sample_size
+from pcastream.stats.sums import Sums
+
+MOST_VARIABLES = 8192
+
+
+class CovarianceMethod(Method):
+    name = "covariance"
+    resumable = True
+
+    def __init__(self, data: FitInput) -> None:
+        super().__init__(data)
+        self._side_columns = {WEIGHTS: data.weights} if isinstance(data.weights, SideColumn) else {}
+        extras = {WEIGHTS: Extra(data.weights, numeric=True)} if isinstance(data.weights, int) else {}
+        if data.label is not None:
+            extras[LABELS] = Extra(data.label, numeric=data.label not in data.source.schema.left_out)
+        self._selection = Selection(data.variables.positions, extras)
+
+    @staticmethod
+    def suits(p: int) -> bool:
+        return p <= MOST_VARIABLES
+
+    @staticmethod
+    def solve(
+        found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
+    ) -> ModelState:
+        sums = found.fit.sums
+        assert isinstance(sums, Sums)
+        sums.check_usable()
+        found.variables.check_observed(sums.observed == 0)
+        return solve(found.variables, sums, settings, choice, decompose)
+
+    def _reducer(self, variables: Variables) -> SumsReducer:
+        return SumsReducer(len(variables.positions), self.data.options.part(SumSettings), Kernel)
+
+    def plan(self) -> Plan:
+        return self._plan
+
+    def block_rows(self) -> int:
+        return self._plan.block_rows(self.data.source.shards[0].layout(self._selection))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        data, selection = self.data, self._selection
+        sparse = all(shard.layout(selection).sparse for shard in data.source.shards)
+        needs = self._reducer(data.variables).needs(data.source.rows, sparse=sparse, held=data.held)
+        if data.may_have_land:  # dropping the land copies the rows, as reading the columns out of order would
+            selection = replace(selection, columns=selection.columns[::-1])
+        return plan_pass(data.source, selection, self._side_columns, needs, data.options)
+
+    def run(
+        self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
+    ) -> tuple[Checkpoint, int]:
+        source, threads = self.data.source, self._plan.threads
+        source.fingerprint()  # taken before the first read
+        for column in self._side_columns.values():
+            column.fingerprint(None)
+        with open_runner(source, self.data.options, threads) as runner:
+            try:
+                try:
+                    found = self._sum(runner, progress, resume, None, on_checkpoint)
+                    rows_read = found.fit.rows - (resume.fit.rows if resume else 0)
+                except NotLandError:
+                    found = self._sum(runner, progress, None, self._scan_for_land(runner, progress), on_checkpoint)
+                    rows_read = 2 * found.fit.rows
+            except DataError:
+                source.check_unchanged()  # a writer at work is the likelier cause
+                raise
+        source.check_unchanged()
+        for column in self._side_columns.values():
+            column.check_unchanged()
+        return found, rows_read
+
+    def _guess_land(self, blocks: BlockIterator) -> Array:
+        """The cells that are missing throughout the first block. The pass checks the guess."""
+        if not self.data.may_have_land or (batch := blocks.peek()) is None:
+            return NO_LAND
+        variables = self.data.variables
+        is_land = always_missing([marking(variables.na)(batch)])[: variables.p]
+        if is_land.all():
+            raise NotLandError
+        return variables.positions[: variables.p][is_land]
+
+    def _scan_for_land(self, runner: Runner, progress: Progress) -> Array:
+        source, variables = self.data.source, self.data.variables
+        positions = variables.positions[: variables.p]
+        blocks = BlockIterator(source, self._plan, Selection(positions), {})
+        scan = Pass(source, self._plan, runner, marking(variables.na), positions)
+        return positions[
+            scan.total(blocks, Reduction(always_missing, np.logical_and), reporting(progress, source.rows))
+        ]
+
+    def _skip(self, blocks: BlockIterator, resume: Checkpoint) -> None:
+        """Leave out the rows that a checkpoint covers."""
+        in_order = bool(self._side_columns) or self.data.options.half_life is not None
+        shards = self.data.source.find_prefixes(resume.prefixes, in_order=in_order) or []
+        begun = [
+            (shard, prefix.rows) for shard, prefix in zip(shards, resume.prefixes, strict=True) if not prefix.whole
+        ]
+        covered = set(shards)
+        blocks.todo = begun + [(shard, row) for shard, row in blocks.todo if shard not in covered]
+        blocks.first_row = resume.fit.rows
+
+    def _sum(
+        self,
+        runner: Runner,
+        progress: Progress,
+        resume: Checkpoint | None,
+        land: "Array | None",
+        on_checkpoint: OnCheckpoint | None,
+    ) -> Checkpoint:
+        data, source = self.data, self.data.source
+        blocks = BlockIterator(source, self._plan, self._selection, self._side_columns)
+        blocks.ends_round_when_settled = on_checkpoint is not None
+        total, before = None, []
+        if resume:
+            total, land, before = resume.fit, resume.land, [prefix for prefix in resume.prefixes if prefix.whole]
+            self._skip(blocks, resume)
+        land = self._guess_land(blocks) if land is None else land
+        variables = without_land(data.variables, land)
+        reducer = self._reducer(variables)
+        limit = likely_rank_limit(None if data.options.missing == "drop" else source.rows, sample_size(reducer.q))
+        reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit, rows_before=data.rows_before)
+        drop_land = DropLand(np.isin(data.variables.positions, land)) if len(land) else None
+        pipeline = pipeline_for(variables, data.options, land=drop_land, weighs=True)
+        whole_shard = cache(partial(source.prefix, whole=True))  # each checkpoint lists every shard before it
+
+        def checkpoint(fit: PartialFit, last: PlacedBlock | None) -> Checkpoint:
+            done = blocks.done if last is None else blocks.done[: [shard for shard, _ in blocks.todo].index(last.shard)]
+            prefixes = before + [whole_shard(shard, rows) for shard, rows in done]
+            if last:
+                prefixes.append(source.prefix(last.shard, last.block.stop, whole=False))
+            if fit.sample.labels is not None:
+                fit = replace(fit, sample=replace(fit.sample, labels=plain(fit.sample.labels)))
+            return Checkpoint(variables, fit, prefixes, land)
+
+        this_pass = Pass(source, self._plan, runner, pipeline, variables.positions)
+        for last, result in this_pass.rounds(blocks, reducer, reporting(progress, source.rows, blocks.first_row)):
+            total = result if total is None else reducer.merge(total, result)
+            del result
+            if on_checkpoint:
+                on_checkpoint(checkpoint(total, last), last.ends_round)
+        if total is None:
+            raise DataError(
+                f"There are no rows in {quoted(source.name)}, and a fit needs at least two rows. Give some."
+            )
+        return checkpoint(total, None)

@@ -1,0 +1,71 @@
+"""Batches to sums and a sample."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pcastream.engine.plan import MemoryNeeds
+from pcastream.errors import Notice
+from pcastream.methods.base import PartialFit
+from pcastream.options import SumSettings
+from pcastream.rows.batch import Batch
+from pcastream.rows.missing import DROPPED, FILLED
+from pcastream.stats.kernel import Kernel
+from pcastream.stats.sample import Sampler, merge_samples, sample_size
+from pcastream.stats.spectrum import decomposition_bytes
+from pcastream.stats.sums import Accumulator, Sums, append_sums, decay
+
+FEWER_COLUMNS = "or use fewer columns, or `method` iterative with a `k`"
+_MERGE_SECONDS_PER_CELL = 1.5e-8
+_SPARSE_SHARE_OF_FLOPS = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class SumsReducer:
+    """Sums q columns, the variables and then the targets. `kernel` does the multiplying."""
+
+    q: int
+    settings: SumSettings
+    kernel: type[Kernel]
+    tile: int = 0
+    rank_limit: int = 0  # rows that rank above it are not offered to the sample
+    rows_before: int = 0
+
+    def add(self, batches: Iterator[Batch]) -> PartialFit:
+        q, missing, total = self.q, self.settings.missing, Accumulator(self.q)
+        kernel = self.kernel(total, q, self.tile, missing=missing, fast=self.settings.precision == "fast")
+        sampler = Sampler(sample_size(q), q, self.rank_limit, complete_only=missing == "drop")
+        rows, counts = 0, Counter[Notice]()
+        for batch in batches:
+            rows += len(batch.span)
+            counts += batch.counts
+            total.age(decay(self.settings.half_life, len(batch.span)))
+            kernel.add(batch.values, batch.weights)
+            sampler.offer(self.rows_before + batch.row_numbers, batch.values, batch.labels)
+            del batch
+        counts += Counter({DROPPED: kernel.dropped, FILLED: kernel.filled})
+        del kernel
+        return PartialFit(total.finish(), sampler.finish(), rows, counts)
+
+    def merge(self, earlier: PartialFit, later: PartialFit) -> PartialFit:
+        assert isinstance(earlier.sums, Sums) and isinstance(later.sums, Sums)
+        sums = append_sums(earlier.sums, later.sums, decay(self.settings.half_life, later.rows))
+        sample = merge_samples(earlier.sample, later.sample, size=sample_size(self.q))
+        return PartialFit(sums, sample, earlier.rows + later.rows, earlier.counts + later.counts)
+
+    def needs(self, rows: int | None, *, sparse: bool, held: int) -> MemoryNeeds:
+        """The memory of a pass over so many rows and of the decomposition after it, beside `held` bytes."""
+        q, missing = self.q, self.settings.missing
+        sample = 8 * q * min(sample_size(q), rows or sample_size(q))
+        # A merge holds two sums and their total, and under a half-life an aged copy.
+        matrices = 10 if missing == "mean" else 3 if self.settings.half_life is None else 4
+        return MemoryNeeds(
+            self.kernel.best_tile(q),
+            thread=lambda tile: self.kernel.most_bytes(q, tile, missing) + 2 * sample,
+            driver=8 * q * q * matrices + 4 * sample + held,
+            afterwards=decomposition_bytes(q, missing) + 3 * sample + held,
+            flops=q * q * (_SPARSE_SHARE_OF_FLOPS if sparse else 1),
+            merge=_MERGE_SECONDS_PER_CELL * q * q,
+            least_tile=256,
+            cure=FEWER_COLUMNS,
+        )

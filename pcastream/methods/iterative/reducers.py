@@ -1,0 +1,105 @@
+"""What each pass of an iterative fit computes from the batches, which may hold only some of the columns."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import Notice
+from pcastream.rows.batch import Batch
+from pcastream.stats import Array
+from pcastream.stats.values import BadValueError, find_missing
+from pcastream.stats.wide import Centring, ColumnSums, strips
+
+
+def _rows(batch: Batch) -> slice:
+    return slice(batch.span.start, batch.span.stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Each column's mean, variance and number of missing values."""
+
+    p: int
+    weights: "Array | None"
+
+    def __call__(self, batches: Iterator[Batch]) -> tuple[ColumnSums, Counter[Notice]]:
+        sums, counts = ColumnSums(self.p), Counter[Notice]()
+        for batch in batches:
+            sums.add(batch.values, batch.slots, None if self.weights is None else self.weights[_rows(batch)])
+            counts += batch.counts
+            del batch
+        return sums, counts
+
+
+def merge_surveys(a: tuple[ColumnSums, Counter[Notice]], b: tuple[ColumnSums, Counter[Notice]]) -> Any:
+    return a[0].merged(b[0]), a[1] + b[1]
+
+
+@dataclass(frozen=True, eq=False)
+class IncompleteRows:
+    """(n,): whether each row has a missing value."""
+
+    n: int
+    missing: str
+
+    def __call__(self, batches: Iterator[Batch]) -> Array:
+        found = np.zeros(self.n, bool)
+        for batch in batches:
+            for start, _, strip in strips(batch.values, batch.slots):
+                try:
+                    found[_rows(batch)] |= find_missing(strip, self.missing).any(1)
+                except BadValueError as bad:
+                    raise bad.at(bad.row, start + bad.column) from None
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """The tasks that multiply rows of `vectors` by the centred data U, its transpose, or both."""
+
+    centring: Centring
+    vectors: Array
+    n: int
+    p: int
+    middle: "Array | None" = None  # the diagonal between U and its transpose
+    watched: "Array | None" = None  # the rows whose scores are wanted as well
+
+    def to_rows(self, batches: Iterator[Batch]) -> Array:
+        result = np.zeros((len(self.vectors), self.n))
+        for batch in batches:
+            result[:, _rows(batch)] += self.centring.along_rows(batch.values, batch.slots, self.vectors)
+            del batch
+        return result
+
+    def to_columns(self, batches: Iterator[Batch]) -> Array:
+        result = np.zeros((len(self.vectors), self.p))
+        for batch in batches:
+            self.centring.add_along_columns(batch.values, batch.slots, self.vectors[:, _rows(batch)], result)
+            del batch
+        return result
+
+    def through_rows(self, batches: Iterator[Batch]) -> Array:
+        """The product with UᵀWU, followed by the scores of the watched rows."""
+        assert self.watched is not None
+        result = np.zeros((len(self.vectors), self.p + len(self.watched)))
+        for batch in batches:
+            x, rows = batch.values, _rows(batch)
+            scores = self.centring.along_rows(x, batch.slots, self.vectors)
+            low, high = np.searchsorted(self.watched, (rows.start, rows.stop))
+            result[:, self.p + low : self.p + high] = scores[:, self.watched[low:high] - rows.start]
+            scores = scores if self.middle is None else scores * self.middle[rows]
+            self.centring.add_along_columns(x, batch.slots, scores, result)
+            del batch, x
+        return result
+
+    def through_columns(self, batches: Iterator[Batch]) -> Array:
+        assert self.middle is not None
+        result = np.zeros((len(self.vectors), self.n))
+        for batch in batches:
+            for slots, u in self.centring.strips(batch.values, batch.slots):
+                result += (self.vectors @ u * self.middle[slots]) @ u.T
+            del batch
+        return result

@@ -1,0 +1,75 @@
+"""What the user should know of a model, whichever operation made it."""
+
+from collections.abc import Iterator
+from itertools import compress
+
+import numpy as np
+
+from pcastream.errors import Notice
+from pcastream.model.state import ModelState
+from pcastream.stats import Array, krylov, spectrum
+from pcastream.stats.scree import splits_a_tie
+
+
+def model_notices(state: ModelState) -> list[Notice]:
+    return [*_column_notices(state), *_spectrum_notices(state)]
+
+
+def _column_notices(state: ModelState) -> Iterator[Notice]:
+    def labels(mask: Array) -> list[str]:
+        return [state.variables.label(column) for column in np.flatnonzero(mask).tolist()]
+
+    spreads = spectrum.spreads(state.sums, center=state.settings.center)[: state.p]
+    if state.settings.scale and (constant := labels(spreads == 0)):
+        yield Notice(
+            "constant_columns",
+            "Column {columns:listed} is constant, so `scale` leaves it as it is and it adds no variance.",
+            columns=constant,
+        )
+    variances = (spreads * state.factors) ** 2
+    floor = spectrum.rounding_level(state.spectrum.eigenvalues, state.p, state.settings.precision)
+    if state.significant[state.k - 1] == 0 and (faint := labels((variances > 0) & (variances <= floor))):
+        yield Notice(
+            "faint_columns",
+            "Column {columns:listed} varies so much less than the others that whitening, regression and T² take it "
+            "for rounding. Use `scale`, or `precision` exact.",
+            columns=faint,
+        )
+    incomplete = state.sums.observed[state.p :] < state.sums.weight * (1 - 1e-9)
+    if filled := list(compress(state.variables.targets, incomplete)):
+        yield Notice(
+            "targets_filled",
+            "Gaps in the target {targets:listed} were filled with its mean, which pulls the coefficients towards "
+            "zero. `missing` drop would not.",
+            targets=filled,
+        )
+
+
+def _spectrum_notices(state: ModelState) -> Iterator[Notice]:
+    if (residual := state.spectrum.residual or 0) > krylov.TOLERANCE:
+        yield Notice(
+            "not_converged",
+            "The iterative fit did not converge: its residual is {residual:.1e}, above {tolerance:.0e}, so the last "
+            "components are approximate. Lower `k`, or allow more `memory`.",
+            residual=residual,
+            tolerance=krylov.TOLERANCE,
+        )
+    if state.spectrum.total == 0:
+        yield Notice("no_variance", "The data has no variance: every eigenvalue is 0, and the axes mean nothing.")
+    elif state.k < state.p and splits_a_tie(state.scree(), state.k):
+        yield Notice(
+            "tied_eigenvalues",
+            "Eigenvalues {k} and {next} are within sampling error of each other, so the last axis kept is not well "
+            "determined. Another `k` would be steadier.",
+            k=state.k,
+            next=state.k + 1,
+        )
+
+
+def diagnosis_notices(state: ModelState, k: int) -> list[Notice]:
+    if k == state.p:
+        return [Notice("no_q", "Q is null: every component is kept, so no residual is left. Give a smaller `k`.")]
+    if not state.has_full_sums:
+        text = "Q has no limit: that needs every eigenvalue, and an iterative fit has only the leading ones."
+        return [Notice("no_q_limit", text)]
+    return []

@@ -1,0 +1,57 @@
+"""Sums to a model: the decomposition, and the choice of k."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pcastream.errors import OptionError
+from pcastream.model.state import ModelState
+from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
+from pcastream.rows.variables import Variables
+from pcastream.stats import spectrum
+from pcastream.stats.scree import count_for
+from pcastream.stats.spectrum import Spectrum
+from pcastream.stats.sums import Sums
+
+# Finds the whole spectrum of the first p columns of the sums. The caller's keeps to `memory`, and may have a cache.
+Decomposer = Callable[[Sums, ModelSettings, int], Spectrum]
+
+
+def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None:
+    """What can be refused before any data is read."""
+    if isinstance(k, int):
+        variables.check_count(k)
+    if variables.targets and not settings.center:
+        raise OptionError("`targets` are regressed on deviations from the mean, so they need `center` true.")
+
+
+def solve(
+    variables: Variables, sums: Sums, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
+) -> ModelState:
+    check_request(variables, settings, choice.k)
+    if sums.n:
+        sums.check_usable()
+    # Under a half-life, the spread of a column that has come to rest dwindles without end.
+    spectrum.check_magnitudes(sums, center=settings.center, scale=settings.scale and settings.half_life is None)
+    return with_chosen_k(ModelState(variables, sums, settings, decompose(sums, settings, variables.p)), choice)
+
+
+def chosen_k(state: ModelState, choice: DecomposeOptions) -> int:
+    if isinstance(choice.k, str):
+        state.full_sums("A rule for `k`")
+        if choice.k == "gavish-donoho":
+            state.need_rows("The rule gavish-donoho")
+        return max(1, state.scree().suggested[choice.k])
+    if choice.variance is not None:
+        count = count_for(state.scree(), choice.variance)
+        if count is None:
+            state.full_sums("So large a `variance`")
+        return count or state.p
+    return choice.k or state.k
+
+
+def with_chosen_k(state: ModelState, choice: DecomposeOptions) -> ModelState:
+    k, found = chosen_k(state, choice), state.spectrum
+    if not state.has_full_sums:
+        found = replace(found, eigenvalues=found.eigenvalues[:k])
+    return replace(state, spectrum=found.leading(k))

@@ -1,0 +1,42 @@
+"""What an operation is given beside its options, and what one that makes a model gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pcastream.engine import Progress, no_progress
+from pcastream.errors import Notice
+from pcastream.model.notices import model_notices
+from pcastream.model.state import ModelState
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.workspace.cache import Cache
+
+QUICK_VARIABLES = 512  # whose decomposition takes a few hundredths of a second
+
+
+class TooSlowError(Exception):
+    """Under `quick`: work that would read a stored source or decompose a large matrix."""
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    paths: PathPolicy = field(default_factory=PathPolicy)
+    progress: Progress = no_progress
+    cache: Cache | None = None
+    quick: bool = False  # a server sets it to try the work at once, and queues a job on TooSlowError
+
+    def check_quick(self, *, slow: bool) -> None:
+        if self.quick and slow:
+            raise TooSlowError
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    state: ModelState
+    work_notices: Sequence[Notice] = ()
+    rows_read: int = 0
+    origin: str | None = None  # a hash of the stored source that was fitted, which stays the same while that grows
+
+    @property
+    def notices(self) -> list[Notice]:
+        """About the work, then about the model."""
+        return [*self.work_notices, *model_notices(self.state)]

@@ -1,0 +1,55 @@
+"""A fit's options, resolved against its source."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pcastream.engine.runners import cluster_notices
+from pcastream.errors import Notice
+from pcastream.methods.base import FitInput, Method
+from pcastream.methods.choosing import choose_method
+from pcastream.model.solving import check_request
+from pcastream.options import FitOptions, ModelSettings
+from pcastream.rows.variables import Variables
+from pcastream.sources.columns.per_column import column_weights
+from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.opening import open_source
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.storage.policy import PathPolicy
+
+
+class FitSetup:
+    """Making one finds the source's files. The rest is worked out on first use, so a cached fit opens none of them."""
+
+    def __init__(self, data: Any, options: FitOptions, paths: PathPolicy) -> None:
+        self.options, self.paths = options, paths
+        self.source = open_source(data, options, paths)
+        self.resolver = ColumnResolver(self.source, paths)
+
+    def settings_for(self, variables: Variables) -> ModelSettings:
+        weights = column_weights(self.options.column_weights, variables, self.paths)
+        return replace(self.options.part(ModelSettings), column_weights=weights)
+
+    @cached_property
+    def label(self) -> int | SideColumn | None:
+        return self.resolver.column("label", self.options.label)
+
+    @cached_property
+    def method(self) -> Method:
+        source, options = self.source, self.options
+        source.fingerprint()
+        weights = self.resolver.column("weights", options.weights)
+        variables = self.resolver.variables(options, weights)
+        may_have_land = variables.grid is not None and all(shard.may_hold_nan or source.na for shard in source.shards)
+        # Weights for the cells at sea alone can be judged only once the land is known.
+        if not may_have_land or (isinstance(options.column_weights, str) and options.column_weights == "coslat"):
+            self.settings_for(variables)
+        check_request(variables, options, options.k)
+        label = self.label if isinstance(self.label, int) else None
+        data = FitInput(source, variables, options, self.settings_for, weights, label, may_have_land)
+        return choose_method(options.method, variables.p)(data)
+
+    def notices(self) -> list[Notice]:
+        """What is known before any row is read."""
+        plan = self.method.plan()
+        return [*self.resolver.notices, *plan.notices, *cluster_notices(self.source, self.options)]

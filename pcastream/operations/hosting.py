@@ -1,0 +1,57 @@
+"""What a server needs beside the operations: the workspace, uploaded data, and its data roots."""
+
+import os
+
+from pcastream.disk.atomic import PARTIAL, atomic_file, storage_errors
+from pcastream.engine.machine import use_one_blas_thread
+from pcastream.operations.answers import ListedSource, SourcesAnswer, warned
+from pcastream.rows.memory import Rows
+from pcastream.sinks.choosing import check_free
+from pcastream.sources.formats.npy import NpyArray
+from pcastream.sources.formats.zarr.metadata import is_group
+from pcastream.sources.listing import find_sources
+from pcastream.sources.registry import Format, format_at
+from pcastream.sources.storage.location import Upload
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.storage.s3 import S3Path
+from pcastream.stats import Array
+from pcastream.workspace.folder import WorkspaceFolder
+from pcastream.workspace.models import ModelStore
+from pcastream.workspace.names import checked_name
+
+__all__ = [
+    "PARTIAL",
+    "ModelStore",
+    "PathPolicy",
+    "Rows",
+    "Upload",
+    "WorkspaceFolder",
+    "atomic_file",
+    "check_free",
+    "checked_name",
+    "is_group",
+    "storage_errors",
+    "use_one_blas_thread",
+]
+
+
+def upload_format(upload: Upload) -> Format:
+    return format_at(upload)
+
+
+def npy_values(upload: Upload) -> Array:
+    return NpyArray(upload).whole()
+
+
+def resolved_root(root: str) -> str:
+    """A data root as a PathPolicy takes it."""
+    if root.startswith("s3://"):
+        return S3Path.at(root).name
+    return os.path.realpath(os.path.expanduser(root))  # noqa: PTH111 (a bad ~ stays as it is)
+
+
+def list_sources(roots: tuple[str, ...]) -> SourcesAnswer:
+    """Each is spelled as `source` takes it."""
+    found, truncated, notices = find_sources(PathPolicy(roots))
+    sources = [ListedSource(location.name.removeprefix("./"), form) for location, form in found]
+    return SourcesAnswer(sources, truncated, **warned(notices))

@@ -1,0 +1,92 @@
+"""A source matched to a model, ready to be projected. Every projection but the short cut for rows in memory is one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pcastream.engine.map_rows import RowMapper
+from pcastream.engine.plan import MemoryNeeds
+from pcastream.errors import Notice
+from pcastream.model.state import ModelState
+from pcastream.operations.environment import Environment
+from pcastream.options import ProjectOptions
+from pcastream.rows.arrays import concatenated, plain
+from pcastream.rows.pipeline import pipeline_for
+from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.opening import open_for
+from pcastream.sources.shards.base import Extra, Selection
+from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.stats import Array
+from pcastream.stats.linear_map import TILE_CELLS
+
+T = TypeVar("T")
+_WRITER_BYTES = 32 << 20
+_TILES_HELD = 8  # by a thread that diagnoses, the most of any projection
+_NUMBERS_PER_KEPT_VALUE = 16  # what a value that passes through is taken to cost
+
+
+class MatchedSource:
+    """Making one opens the source and finds the model's columns in it. `map` reads it."""
+
+    def __init__(self, state: ModelState, data: Any, options: ProjectOptions, env: Environment) -> None:
+        self._options, self._env = options, env
+        self.source = source = open_for(state.variables, data, options, env.paths)
+        source.fingerprint()
+        for shard in source.shards if state.settings.missing != "error" else ():
+            shard.keep_empty_rows()  # so that the scores line up with the rows
+        self.columns = state.variables.locate(source.schema)
+        self.pipeline = pipeline_for(replace(state.variables, na=source.na), state.settings)
+        self.kept = self._resolve_keep()
+        self._notices = state.variables.matching_notices(source.schema)
+        self._mapper: RowMapper | None = None
+
+    @property
+    def notices(self) -> list[Notice]:
+        """They are complete once the rows have been read."""
+        return self._notices + (self._mapper.notices if self._mapper else [])
+
+    def _resolve_keep(self) -> dict[str, int | SideColumn]:
+        keep, kept, schema = self._options.keep, dict[str, int | SideColumn](), self.source.schema
+        resolver = ColumnResolver(self.source, self._env.paths)
+        if isinstance(keep, str):
+            keep = (keep,) if keep in schema.index else tuple(keep.split(","))
+        if keep is not None and not (isinstance(keep, tuple) and all(isinstance(item, str) for item in keep)):
+            keep = tuple(resolver.positions("keep", keep).tolist())
+        for item in keep or ():
+            if isinstance(item, str) and item not in schema.index and (column := self.source.side_column(item)):
+                kept[item] = column
+            else:
+                kept |= {schema.label(i) or "row": i for i in resolver.positions("keep", (item,)).tolist()}
+        return kept
+
+    def keep_row_coordinate(self) -> str | None:
+        """Pass a field's coordinate along the rows through too, such as its times. Returns its name."""
+        found = [shard.row_coordinate() for shard in self.source.shards]
+        if any(coordinate is None for coordinate in found):
+            return None
+        if (name := str(found[0].name)) not in self.kept:
+            values = concatenated([coordinate.to_numpy() for coordinate in found])
+            stacked = len(values) and isinstance(values[0], tuple)
+            self.kept = {name: memory_column(plain(values) if stacked else values, name), **self.kept}
+        return name
+
+    def map(self, function: Callable[[Any], T], width: int) -> Iterator[tuple[T, dict[str, Array]]]:
+        """For each batch: the function of its rows, which gives `width` numbers a row, and its kept columns.
+
+        The plan is made, or refused, by this call. The rows are read as the results are taken.
+        """
+        p = len(self.columns)
+        needs = MemoryNeeds(
+            tile=max(64, min(16384, (1 << 20) // p)),
+            thread=lambda _: 8 * _TILES_HELD * max(TILE_CELLS, 16 * p),
+            driver=_WRITER_BYTES + 16 * p * width,  # the model's matrix too
+            output=8 * (width + _NUMBERS_PER_KEPT_VALUE * len(self.kept)),
+            flops=2 * p * width,
+        )
+        # The prefix keeps a column named `weights` apart from the pipeline's own.
+        kept = {f"keep {name}": column for name, column in self.kept.items()}
+        selection = Selection(self.columns, {name: Extra(at) for name, at in kept.items() if isinstance(at, int)})
+        side_columns = {name: column for name, column in kept.items() if isinstance(column, SideColumn)}
+        self._mapper = RowMapper(self.source, selection, side_columns, needs, self._options)
+        batches = self._mapper.map(self.pipeline, function, self._env.progress)
+        return ((result, {name: extras[f"keep {name}"] for name in self.kept}) for result, extras in batches)

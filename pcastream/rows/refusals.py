@@ -1,0 +1,23 @@
+"""The message for a cell that cannot be used."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from pcastream.errors import DataError, Notice
+from pcastream.rows.schema import quoted_label
+from pcastream.rows.weights import BadWeightError
+from pcastream.stats.values import BadValueError
+
+
+def refusal(bad: BadValueError, place: str, label: Callable[[int], str], causes: Iterable[Notice] = ()) -> DataError:
+    """`place` names the row, and `label` names a column. `causes` may explain a NaN, as a lost chunk does."""
+    if isinstance(bad, BadWeightError):
+        return DataError(f"The weight at {place} is {bad.value}. Weights must be finite and not negative.")
+    where = f"{place}, column {quoted_label(label(bad.column))}"
+    if place.startswith("row"):
+        where += " (rows count from 0)"
+    if np.isnan(bad.value):
+        cure = "Mend it, or fit with `missing` as drop or mean."
+        return DataError(" ".join([f"There is a missing value (NaN) at {where}.", *map(str, causes), cure]))
+    return DataError(f"There is an infinite value ({bad.value}) at {where}. Mend or remove it.")

@@ -1,0 +1,95 @@
+"""A stored field: an array with named axes, whose coordinates are other arrays of its group."""
+
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import require
+from pcastream.rows.grid import Coordinate
+from pcastream.sources.conventions import cf
+from pcastream.sources.conventions.node import Node
+from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.tensor import Tensor
+
+
+def stored_decoder(node: Node) -> Any:
+    """What undoes an array's CF packing; None where there is nothing to undo."""
+    attrs, dtype = dict(node.cf_attrs), node.tensor.dtype
+    if dtype.kind not in "iuf":
+        return None
+    for key in attrs.keys() & {"_FillValue", "missing_value"} if dtype.kind == "f" else ():
+        if isinstance(attrs[key], float):
+            attrs[key] = dtype.type(attrs[key])  # 1e20 as float32 is not 1e20
+    return cf.decoder(attrs, node.name)
+
+
+def _coordinate(node: Node) -> Coordinate:
+    # Version 2 of Zarr gives every array a fill value, often 0, which in a latitude is no missing value.
+    decode = stored_decoder(node) if node.attrs.keys() & {"scale_factor", "add_offset"} else None
+    return cf.coordinate(node.dims or (), (decode or np.asarray)(node.tensor.whole()), node.attrs)
+
+
+def _with_dates(name: str, node: Node) -> Any:
+    """A coordinate as an xarray array, with its times decoded."""
+    xarray, stored = require("xarray", "fields"), _coordinate(node)
+    raw = xarray.Dataset(coords={name: (stored.dims, stored.values, stored.attrs)})
+    try:
+        return xarray.decode_cf(raw, decode_timedelta=False)[name]
+    except (ValueError, ImportError):  # a calendar or unit that cannot be decoded stays as numbers
+        return raw[name]
+
+
+class _Coordinates:
+    """Each method takes the axis of observations."""
+
+    def __init__(self, node: Node, dims: tuple[str, ...]) -> None:
+        self._dims, self._group, self._nodes = dims, node.parent(), {}
+        sizes = dict(zip(dims, node.tensor.shape, strict=True))
+        for name in [*dims, *str(node.attrs.get("coordinates", "")).split()]:
+            found = self._group and self._group.child(name)
+            # A coordinate that an append has left behind no longer describes the array.
+            if found and found.is_array and found.dims and tuple(map(sizes.get, found.dims)) == found.tensor.shape:
+                self._nodes[name] = found
+        self.time_dims = tuple(d for d in dims if cf.is_time(d, self._nodes[d].attrs if d in self._nodes else {}))
+
+    def _of_cells(self, axis: int) -> dict[str, Node]:
+        return {name: node for name, node in self._nodes.items() if self._dims[axis] not in (node.dims or ())}
+
+    def related(self, axis: int) -> list[Tensor]:
+        return [node.tensor for node in self._of_cells(axis).values()]
+
+    def coords(self, axis: int) -> dict[str, Coordinate]:
+        return {name: _coordinate(node) for name, node in self._of_cells(axis).items()}
+
+    def names(self, axis: int) -> tuple[str, ...] | None:
+        return cf.column_names(self.coords(axis), self._dims, axis) if len(self._dims) == 2 else None
+
+    def row_coordinate(self, axis: int) -> Any:
+        node = self._nodes.get(self._dims[axis])
+        return node and _with_dates(self._dims[axis], node)
+
+    def side_column(self, name: str, axis: int) -> SideColumn | None:
+        node = self._group and self._group.child(name)
+        if not (node and node.is_array and node.dims == (self._dims[axis],)):
+            return None
+        if name in self._dims or cf.is_time(name, node.attrs):
+            return memory_column(_with_dates(name, node).to_numpy(), name)
+        return memory_column((stored_decoder(node) or np.asarray)(node.tensor.whole()), name)
+
+
+def field_metadata(node: Node) -> ArrayMetadata:
+    if node.dims is None:
+        return ArrayMetadata(decode=stored_decoder(node))
+    found = _Coordinates(node, node.dims)
+    return ArrayMetadata(
+        node.dims,
+        found.time_dims,
+        is_field=True,
+        names=found.names,
+        coords=found.coords,
+        row_coordinate=found.row_coordinate,
+        side_column=found.side_column,
+        related=found.related,
+        decode=stored_decoder(node),
+    )

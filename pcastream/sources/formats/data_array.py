@@ -1,0 +1,51 @@
+"""An xarray DataArray, or a Dataset of one variable."""
+
+from typing import Any
+
+from pcastream.errors import SourceError, listed
+from pcastream.rows.arrays import plain
+from pcastream.rows.grid import Coordinate
+from pcastream.sources.conventions import cf
+from pcastream.sources.shards.base import OpenOptions
+from pcastream.sources.shards.dense import ArrayMetadata, DenseShard
+from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.tensor import DaskTensor, SlicedTensor, Tensor
+
+
+def open_xarray(data: Any, options: OpenOptions) -> DenseShard:
+    if hasattr(data, "data_vars"):
+        if len(data.data_vars) != 1:
+            raise SourceError(f"The dataset has the variables {listed(data.data_vars)}. Give one of them.")
+        (data,) = data.data_vars.values()
+    dims, name = tuple(map(str, data.dims)), str(data.name or "the field")
+    tensor: Tensor
+    if data.chunks is not None:
+        tensor = DaskTensor(data.data, name)
+    else:
+        stored = data.encoding.get("preferred_chunks", {})
+        tensor = SlicedTensor(data.variable, name, tuple(stored.get(d, 1) for d in data.dims))
+
+    def coords(axis: int) -> dict[str, Coordinate]:
+        across = {str(key): c for key, c in data.coords.items() if c.ndim and data.dims[axis] not in c.dims}
+        return {key: cf.coordinate(tuple(map(str, c.dims)), c.to_numpy(), c.attrs) for key, c in across.items()}
+
+    def side_column(key: str, axis: int) -> SideColumn | None:
+        if key not in data.coords or data[key].dims != (data.dims[axis],):
+            return None
+        values = data[key].to_numpy()
+        return memory_column(plain(values) if values.dtype.kind == "O" else values, key)
+
+    def is_time(d: str) -> bool:
+        return cf.is_time(d, data[d].attrs) or data[d].dtype.kind == "M" or "calendar" in data[d].encoding
+
+    metadata = ArrayMetadata(
+        dims,
+        tuple(filter(is_time, dims)),
+        is_field=True,
+        names=lambda axis: cf.column_names(coords(axis), dims, axis),
+        coords=coords,
+        row_coordinate=lambda axis: data[dims[axis]].reset_coords(drop=True) if dims[axis] in data.coords else None,
+        side_column=side_column,
+        decode=cf.decoder(data.attrs, name),
+    )
+    return DenseShard(tensor, options, metadata)

@@ -1,0 +1,64 @@
+"""Arrays in this process: NumPy and its like, Dask, SciPy's sparse arrays, and lists of rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError
+from pcastream.rows.batch import Batch
+from pcastream.rows.memory import Rows, is_in_memory
+from pcastream.rows.schema import Schema
+from pcastream.sources.shards.base import MemoryShard, OpenOptions, Selection, Shard
+from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.shards.sparse import SparseShard
+from pcastream.sources.shards.tensor import DaskTensor, SlicedTensor, Tensor
+
+
+def open_array(array: Any, options: OpenOptions) -> Shard:
+    return DenseShard(SlicedTensor(array, "the array", getattr(array, "chunks", None)), options)
+
+
+def open_dask(array: Any, options: OpenOptions) -> Shard:
+    return DenseShard(DaskTensor(array, "the Dask array"), options)
+
+
+def open_sparse(matrix: Any, options: OpenOptions) -> Shard:
+    if matrix.ndim != 2:
+        raise DataError(f"The sparse array has shape {matrix.shape}. Give a matrix.")
+    rows, name = matrix.tocsr(), "the sparse array"
+    parts: list[Tensor] = [SlicedTensor(part, name) for part in (rows.data, rows.indices, rows.indptr)]
+    return SparseShard(name, [int(size) for size in rows.shape], parts)
+
+
+def open_rows(data: Any, options: OpenOptions) -> Shard:
+    rows = data if isinstance(data, Rows) else Rows(data if is_in_memory(data) else np.asarray(data))
+    if rows.array is None:
+        return RowsShard(rows)
+    cell = rows.schema.grid.shape if rows.schema.grid else rows.array.shape[1:]
+    return DenseShard(SlicedTensor(rows.array.reshape(len(rows), *cell), "the rows"), options)
+
+
+class RowsShard(MemoryShard):
+    name = "the rows"
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @cached_property
+    def schema(self) -> Schema:
+        return replace(self._rows.schema, left_out=self._rows.left_out())
+
+    @property
+    def rows(self) -> int:
+        return len(self._rows)
+
+    def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
+        rows, extras = slice(start, stop), {}
+        for name, (position, numeric) in selection.extras.items():
+            extras[name] = (
+                self._rows.numbers(np.array([position]), rows)[:, 0] if numeric else self._rows.column(position, rows)
+            )
+        yield Batch(self._rows.numbers(selection.columns, rows), extras)
