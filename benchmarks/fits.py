@@ -13,8 +13,9 @@ import numpy as np
 import zarr
 
 from benchmarks import data
-from benchmarks.servers import free_port, running
+from benchmarks.servers import running
 from benchmarks.timing import Bench, Result, table
+from tests.serving import free_port
 
 PEERS = {
     "plain Dask, float64": "plain_dask",

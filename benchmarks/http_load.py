@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.servers import free_port, running, service
+from benchmarks.servers import running, service
 from benchmarks.timing import Bench, table
+from tests.serving import free_port
 
 JSON, NPY = "application/json", "application/x-npy"
 _SCRIPT = """
@@ -69,7 +70,7 @@ def suite(bench: Bench) -> None:
     one, many, large = (json.dumps({"rows": x.tolist()}).encode() for x in (rows[:1], rows, np.tile(rows, (7, 1))))
     embed, port = data.synthetic(bench.folder, "embed"), free_port()
     peer = [sys.executable, "-m", "uvicorn", "benchmarks.usual_server:app", "--no-access-log", "--port", port]
-    with running(peer, port), service(bench.folder) as (client, _, _):
+    with running(peer, port), service(bench.folder) as client:
         ours, usual = str(client.base_url), f"http://127.0.0.1:{port}"
         client.post("/fit", json={"rows": rows.tolist(), "k": 32}).raise_for_status()
 

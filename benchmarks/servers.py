@@ -1,51 +1,24 @@
-"""Servers on loopback, for the length of a block."""
+"""Servers on loopback for the length of a block, started as the tests start them."""
 
-import os
-import socket
 import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import httpx
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.serving import Server, is_listening, process, serving, until
 
 
 @contextmanager
-def running(command: list[Any], port: int, **options: Any) -> Iterator[subprocess.Popen]:
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(list(map(str, command)), **quiet | options) as process:
-        try:
-            while True:
-                try:
-                    httpx.get(f"http://127.0.0.1:{port}/healthz", timeout=60, trust_env=False)
-                    break
-                except httpx.TransportError:
-                    if process.poll() is not None:
-                        raise
-                    time.sleep(0.2)
-            yield process
-        finally:
-            process.terminate()
+def running(command: list[Any], port: int) -> Iterator[None]:
+    with process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        until(lambda: is_listening(port))
+        yield
 
 
 @contextmanager
-def service(data: Path, workers: int = 1, **settings: str) -> Iterator[tuple[httpx.Client, subprocess.Popen, Path]]:
-    """`pcastream serve` with a fresh workspace: a client, the process and the workspace's folder. Its log is kept."""
-    command = [sys.executable, "-m", "pcastream", "serve", "--data", data, "--port", port := free_port()]
-    with TemporaryDirectory(dir=data) as home:
-        env = os.environ | {f"PCASTREAM_{name}": value for name, value in (settings | {"HOME": home}).items()}
-        with (
-            (data / "service.log").open("w") as log,
-            running([*command, "--workers", workers], port, env=env, stdout=log, stderr=log) as process,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
-        ):
-            yield client, process, Path(home)
+def service(data: Path, workers: int = 1, **settings: str) -> Iterator[Server]:
+    """`pcastream serve` over the benchmarks' data, with a fresh workspace."""
+    with TemporaryDirectory(dir=data) as folder, serving(Path(folder), workers, DATA=data, **settings) as server:
+        yield server

@@ -102,8 +102,8 @@ class Soak:
 
 def suite(bench: Bench) -> None:
     embed, length = data.synthetic(bench.folder, "embed"), 60 * bench.minutes
-    with service(bench.folder, workers=2, CACHE_SIZE="100MB") as (client, process, home):
-        soak, memory = Soak(client, psutil.Process(process.pid), embed.name), []
+    with service(bench.folder, workers=2, CACHE_SIZE="100MB") as client:
+        soak, memory = Soak(client, psutil.Process(client.process.pid), embed.name), []
         with ThreadPoolExecutor(5) as pool:
             actions = (soak.project, soak.project, soak.update, soak.update, soak.fit)
             loops, started = [pool.submit(soak.repeat, action) for action in actions], time.monotonic()
@@ -117,7 +117,7 @@ def suite(bench: Bench) -> None:
         for loop in loops:
             loop.result()
         acknowledged, n = len(soak.updates) - 1, client.get("/scree").json()["n"]
-        stored = sum(path.stat().st_size for path in home.rglob("*") if path.is_file())
+        stored = sum(path.stat().st_size for path in client.home.rglob("*") if path.is_file())
     lost, wrong = acknowledged - (n - 500) // 5, soak.wrong_scores()
     rows = [
         [name, f"{value:,}"] for name, value in (soak.counts | Counter({"updates acknowledged": acknowledged})).items()

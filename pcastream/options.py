@@ -189,7 +189,7 @@ class ModelSettings(SumSettings, ScaleSettings):
 
 @dataclass(frozen=True)
 class DecomposeOptions(ScaleSettings):
-    """What turns sums into a model. Changing these reads no data."""
+    """The options that turn sums into a model. Changing them reads no data."""
 
     k: int | str | None = option(COUNT_OR_RULE, f"Components to keep: a count, or {', '.join(RULES)}. Default: all.")
     variance: float | None = option(
@@ -204,7 +204,7 @@ class DecomposeOptions(ScaleSettings):
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    """How a source becomes rows."""
+    """The options that turn a source into rows. They are part of the cache key."""
 
     dim: str | int | None = option(AXIS, "The axis of observations. Default: the first.")
     na: tuple[str, ...] = option(Kind(_markers, "a list of markers", _LIST_SCHEMA), "More markers of missing.", ())
@@ -232,7 +232,7 @@ class WeightOptions(Options):
 
 @dataclass(frozen=True)
 class SumOptions(SumSettings, WeightOptions, ColumnOptions):
-    """What decides the sums, beside the source and how it is read."""
+    """The options that decide the sums, beside the reading ones. They are part of the cache key."""
 
     targets: Any = option(ITEMS, "Columns left out of the PCA, to be regressed on the components.")
     method: str = option(
@@ -266,6 +266,8 @@ class ImportOptions(RunOptions, ReadOptions, ColumnOptions):
 
 @dataclass(frozen=True)
 class ScoreOptions(Options):
+    """The options that say what a projection computes for each row."""
+
     k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
     whiten: bool = option(FLAG, "Give each score unit variance.", False)
     dtype: str = option(choice("float64", "float32"), "The type of the scores. Default: float64.", "float64")

@@ -26,9 +26,21 @@ def _is_streamed(x: Any) -> bool:
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Exact PCA in float64, of (n_samples, n_features) arrays: NumPy, pandas, sparse, Dask or Zarr.
 
-    `n_components` is a count, a share of the variance below 1, or one of the rules for k. `scale` is correlation
-    PCA. `copy`, `svd_solver`, `tol`, `iterated_power`, `n_oversamples`, `power_iteration_normalizer` and
-    `random_state` are taken so that code written for scikit-learn runs, and change nothing.
+    Parameters
+    ----------
+    n_components : int, float or str, optional
+        A count, a share of the variance below 1, or one of the rules for k.
+    whiten, scale : bool
+        Give each score unit variance; give each feature unit variance first.
+    memory, threads : optional
+        As in `pcastream.fit`.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Taken so that code written for scikit-learn runs. They change nothing.
+
+    Examples
+    --------
+    >>> PCA(n_components=2).fit_transform(x).shape
+    (100, 2)
     """
 
     def __init__(
@@ -80,6 +92,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return {"k": min(rows, columns) if wanted is None else wanted}
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit (n_samples, n_features) rows in one pass. `y` is ignored."""
         x = self._checked(X, reset=True, least=2)
         rows = x.shape[0] if x.shape[0] == x.shape[0] else x.shape[-1]  # Dask may not know
         with warnings.catch_warnings():
@@ -120,6 +133,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self.model_.project(x, whiten=self.whiten, dtype="float32" if x.dtype == np.float32 else "float64")
 
     def inverse_transform(self, X: Any) -> Any:
+        """(n_samples, n_features) rows in the original units, from their scores."""
         check_is_fitted(self)
         if hasattr(X, "map_blocks"):
             rows = X.rechunk({1: -1})
@@ -135,6 +149,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return covariance if self.scale_ is None else covariance * np.outer(self.scale_, self.scale_)
 
     def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
         return np.linalg.pinv(self.get_covariance(), hermitian=True)
 
     def score_samples(self, X: Any) -> Array:
@@ -145,4 +160,5 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return -0.5 * (((u @ self.get_precision()) * u).sum(1) + volume)
 
     def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -33,3 +34,22 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+_watchers = []
+
+
+def _on_open(event, arguments):
+    if _watchers and event == "open" and "/c/" in str(arguments[0]) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        _watchers[0].append(str(arguments[0]))
+
+
+sys.addaudithook(_on_open)
+
+
+@pytest.fixture
+def opened_chunks():
+    """The files of Zarr chunks that this process opens to read, as the interpreter reports them."""
+    _watchers.append(opened := [])
+    yield opened
+    _watchers.clear()

@@ -1,10 +1,6 @@
 """Data, the float64 oracle, and ways to call the command line."""
 
 import json
-import socket
-import subprocess
-import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +13,6 @@ import pcastream
 from pcastream.cli import commands
 
 ROOT = Path(__file__).parent.parent
-PCASTREAM = [sys.executable, "-m", "pcastream"]
 B = np.array([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
 
 
@@ -39,12 +34,15 @@ def covariance(x, weights=None, center=True, scale=False, column_weights=None):
     return matrix * np.outer(factors, factors)
 
 
-def assert_fits(model, x, tolerance=1e-11, **options):
-    """The eigenvalues are NumPy's, and each axis is a unit eigenvector of NumPy's matrix."""
+def assert_fits(model, x, tolerance=1e-11, *, leading=False, **options):
+    """The eigenvalues are NumPy's, and each axis is a unit eigenvector of NumPy's matrix.
+
+    With `leading`, the model has k eigenvalues. Otherwise it must have them all.
+    """
     matrix = covariance(x, **options)
     values = np.linalg.eigvalsh(matrix)[::-1]
     close = {"rtol": 0, "atol": tolerance * values[0]}
-    np.testing.assert_allclose(model.eigenvalues, values[: len(model.eigenvalues)], **close)
+    np.testing.assert_allclose(model.eigenvalues, values[: model.k] if leading else values, **close)
     np.testing.assert_allclose(model.components @ matrix, model.components * values[: model.k, None], **close)
     np.testing.assert_allclose(model.components @ model.components.T, np.eye(model.k), atol=1e-10)
     assert model.n == len(x)
@@ -89,32 +87,6 @@ def cli_refusal(*arguments):
     return result.stderr
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
-
-
-@contextmanager
-def process(command, **options):
-    with subprocess.Popen([str(word) for word in command], **options) as started:
-        try:
-            yield started
-        finally:
-            started.terminate()
-            try:
-                started.wait(15)
-            except subprocess.TimeoutExpired:
-                started.kill()
-
-
 def long_store(path, chunks=2000):
     """A store that takes seconds to fit and no room: every chunk is a link to one file. Returns that chunk's rows."""
     block = correlated(2048, 256).astype("f4")
@@ -128,3 +100,8 @@ def long_store(path, chunks=2000):
 def repeated_eigenvalues(block, times):
     n = times * len(block)
     return np.linalg.eigvalsh(covariance(block))[::-1] * (len(block) - 1) * times / (n - 1)
+
+
+def tolerates(*starts):
+    """Mark a test whose data brings these warnings along. Any other warning fails it."""
+    return pytest.mark.filterwarnings(*(f"ignore:{start}:UserWarning" for start in starts))

@@ -1,13 +1,42 @@
-"""A real `pcastream serve`, and a client of it."""
+"""Processes on loopback, among them a real `pcastream serve` with its client. The benchmarks use these too."""
 
 import json
 import os
 import socket
+import subprocess
+import sys
+import time
 from contextlib import contextmanager
 
 import httpx
 
-from helpers import PCASTREAM, free_port, process, until
+PCASTREAM = [sys.executable, "-m", "pcastream"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+@contextmanager
+def process(command, **options):
+    with subprocess.Popen([str(word) for word in command], **options) as started:
+        try:
+            yield started
+        finally:
+            started.terminate()
+            try:
+                started.wait(15)
+            except subprocess.TimeoutExpired:
+                started.kill()
 
 
 def is_listening(port):

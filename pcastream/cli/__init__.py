@@ -12,6 +12,8 @@ from pcastream.errors import Error
 
 
 class _Refusing(click.Group):
+    """Prints a refusal as one line, without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

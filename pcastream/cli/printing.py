@@ -46,7 +46,7 @@ def headline(model: str, name: str | None, n: int | None, p: int, k: int, explai
 def print_scree(scree: Any, k: int) -> None:
     block = "█" if "utf" in (sys.stdout.encoding or "").lower() else "#"
     shown, rows = min(_ROWS_SHOWN, len(scree.pve)), []
-    for i in [*range(shown), *[k - 1] * (shown < k < len(scree.pve))]:
+    for i in [*range(shown), k - 1] if shown < k < len(scree.pve) else range(shown):
         bar = block * round(_BAR * scree.pve[i] / (scree.pve[0] or 1))
         rows.append(
             (f"PC{i + 1}", float(scree.eigenvalues[i]), f"{scree.pve[i]:.1%}", f"{scree.cumulative[i]:.1%}", bar)

@@ -16,12 +16,14 @@ from pcastream.stats import Array
 
 @dataclass(frozen=True, eq=False)
 class PlacedBlock:
+    """A block, with its shard and its row numbers within the pass."""
+
     block: Block
     shard: int
     first_row: int  # among the rows of the pass
     extras: Mapping[str, Array] = field(default_factory=dict)  # its rows of each side column
     slots: Any = None  # which of the selected columns it holds; None if all
-    share: float = 1.0  # of its rows' width
+    share: float = 1.0  # the fraction of the columns that it covers
     ends_round: bool = False
 
     @property

@@ -48,7 +48,7 @@ class Fault:
     error: Exception | None = None
     shard: int = 0
     row: int = 0  # in the shard, of the first row that was read for the batch at hand
-    offsets: "Array | None" = None  # these three are those of that batch
+    offsets: "Array | None" = None  # this, `slots` and `counts` are copied from that batch
     slots: Any = None
     counts: Counter[Notice] = field(default_factory=Counter)
 
@@ -128,7 +128,7 @@ def round_graph(
             add_task([replace(placed, block=replace(placed.block, graph=None))], placed.block.key)
 
     # A chain keeps the fewest partial results alive; a tree spreads the merging over a cluster.
-    if runner.counter:
+    if runner.is_local:
         return graph, reduce(add_merge, keys)
     while len(keys) > 1:
         keys = [reduce(add_merge, keys[i : i + 2]) for i in range(0, len(keys), 2)]

@@ -78,6 +78,6 @@ blas_threads = _BlasLimit()
 
 
 def use_one_blas_thread() -> None:
-    """For a new thread under `blas_threads(1)`: a BLAS built on OpenMP keeps a limit for each thread."""
+    """Limit the BLAS in the calling thread. One that is built on OpenMP keeps a limit for each thread."""
     for library in _blas().lib_controllers:
         library.set_num_threads(1)

@@ -65,7 +65,7 @@ class RowMapper:
     ) -> Iterator[tuple[T, Mapping[str, Array]]]:
         """For each batch: the function of its values, and its extras."""
         source, plan = self._source, self._plan
-        source.fingerprint()
+        source.snapshot()
         blocks = BlockIterator(source, plan, self._selection, self._side_columns)
         reducer: Reduction[list[Mapped[T]]] = Reduction(partial(_map, function), add)
         with open_runner(source, self._running, plan.threads) as runner:

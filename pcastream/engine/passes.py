@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Pass:
+    """Runs blocks through a pipeline and a reducer. Results merge in row order, so timing never changes one."""
+
     source: Source
     plan: Plan
     runner: Runner

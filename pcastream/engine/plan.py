@@ -20,13 +20,14 @@ _MOST_REREADS = 32
 _FLOPS_PER_SECOND, _SECONDS_PER_DENSE_VALUE, _SECONDS_PER_SPARSE_COLUMN = 4e10, 6e-9, 2e-10
 # A block this large hides the cost of the calls that read it. A format that is read by column makes many more calls.
 _BLOCK_BYTES, _BLOCK_BYTES_BY_COLUMN = 4 << 20, 32 << 20
+_ROUND_BYTES, _DASK_ROUND_BYTES, _ROUND_BYTES_PER_MERGE_SECOND = 16 << 20, 256 << 20, 3200 << 20
 _TASK_PER_MERGE = 60  # a task runs at least this many times as long as merging its result takes
 SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
 @dataclass(frozen=True)
 class MemoryNeeds:
-    """What the work holds, apart from reading."""
+    """The bytes and time that a reducer takes, apart from reading."""
 
     tile: int  # the rows that it would like at a time
     thread: Callable[[int], float]  # bytes for each thread, given the tile
@@ -95,7 +96,8 @@ def _pass_bytes(plan: Plan, needs: MemoryNeeds, source: Source, layouts: set[Lay
     reading = min(threads + lazy, max(1, parts)) * max(map(plan.read_bytes, layouts))
     if plan.shared and any(layout.streamed for layout in layouts):
         reading += 2 * threads * block * max(1.0, *(layout.row_bytes for layout in layouts))
-    results = 4 * threads * min(block, source.rows or block) * needs.output  # this round's and the next one's, twice
+    # Two rounds are alive at once, and each result is copied on its way to the writer.
+    results = 4 * threads * min(block, source.rows or block) * needs.output
     computing = (threads + 2 * lazy) * (needs.thread(plan.tile) + THREAD_SLACK)  # Dask's results wait to be merged
     return reading + max(layout.shared for layout in layouts) + results + needs.driver + computing
 
@@ -128,7 +130,10 @@ def plan_pass(
         if peak > memory:
             continue
         # Longer rounds hide the cost of merging, and share more of a Dask array's inputs.
-        spare = min((memory - peak) / 4, (16 << 20) * (1 + 200 * needs.merge + 15 * lazy))
+        spare = min(
+            (memory - peak) / 4,
+            (_DASK_ROUND_BYTES if lazy else _ROUND_BYTES) + _ROUND_BYTES_PER_MERGE_SECOND * needs.merge,
+        )
         if needs.output or shared or rows is None:  # these hold a round's blocks or results
             peak = int(SLACK + max(during + 4 * spare, needs.afterwards))
         per_value = _SECONDS_PER_SPARSE_COLUMN if all(layout.sparse for layout in layouts) else _SECONDS_PER_DENSE_VALUE

@@ -31,7 +31,10 @@ class RowCounter:
 
 
 class Runner(Protocol):
+    """Computes Dask graphs, one after another."""
+
     threads: int  # tasks that run at once
+    is_local: bool
     counter: RowCounter | None  # None where tasks run in other processes
 
     def start(self, graph: dict[Any, Any], key: Any) -> Any: ...
@@ -41,6 +44,8 @@ class Runner(Protocol):
 
 
 class _Threads:
+    is_local = True
+
     def __init__(self, threads: int, stack: ExitStack) -> None:
         self.threads = threads
         self.counter: RowCounter | None = RowCounter()
@@ -69,6 +74,7 @@ class _Threads:
 
 
 class _Cluster:
+    is_local = False
     counter: RowCounter | None = None
 
     def __init__(self, client: Any) -> None:

@@ -31,7 +31,7 @@ class FitInput:
     weights: int | SideColumn | None = None
     label: int | None = None
     may_have_land: bool = False
-    rows_before: int = 0  # that a model has already, after which the sample numbers these
+    rows_before: int = 0  # already in the model; the new sample's positions start here
     held: int = 0  # bytes that the caller holds meanwhile
 
 
@@ -79,8 +79,8 @@ class Method(ABC):
     result: ClassVar[type[PartialFit]] = PartialFit
     resumable: ClassVar[bool] = False
 
-    def __init__(self, data: FitInput) -> None:
-        self.data = data
+    def __init__(self, inputs: FitInput) -> None:
+        self.inputs = inputs
 
     @staticmethod
     @abstractmethod

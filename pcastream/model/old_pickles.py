@@ -21,6 +21,9 @@ def register_modules() -> None:
     """Let pickle find the former classes, each as a plain holder of attributes."""
     for name, classes in _MOVED.items():
         vars(sys.modules.setdefault(name, ModuleType(name))).update(dict.fromkeys(classes, SimpleNamespace))
+    # The result of `Workspace.fit`, which is now in `api`.
+    facade = sys.modules.setdefault("pcastream.workspace.facade", ModuleType("pcastream.workspace.facade"))
+    vars(facade)["Fit"] = SimpleNamespace
 
 
 def migrated(old: Any) -> ModelState:

@@ -13,18 +13,7 @@ from pcastream.model.state import ModelState
 from pcastream.options import COUNT
 from pcastream.stats import Array
 
-_COLOURS = (
-    "#2a78d6",
-    "#eb6834",
-    "#1baf7a",
-    "#a05fd0",
-    "#d4a017",
-    "#e87ba4",
-    "#008300",
-    "#8c564b",
-    "#17becf",
-    "#d62728",
-)
+_COLOURS = "#2a78d6 #eb6834 #1baf7a #a05fd0 #d4a017 #e87ba4 #008300 #8c564b #17becf #d62728".split()  # noqa: SIM905
 _GREY = "#8a8f98"
 _MOST_BARS, _MOST_ARROWS, _TOP = 40, 20, 15
 _drawing = threading.Lock()  # matplotlib shares its font caches between figures
@@ -66,10 +55,8 @@ def plot_scree(state: ModelState, *, pve: bool = True, ax: Any = None) -> Any:
     ax.set(xlabel="Component", ylabel="Share of variance" if pve else "Eigenvalue", ylim=(0, None))
     if pve:
         ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    running = ax.twinx()
-    running.plot(
-        numbers, scree.cumulative, color=_COLOURS[1], marker="." * (len(values) <= _MOST_BARS), label="running share"
-    )
+    running, marker = ax.twinx(), "." if len(values) <= _MOST_BARS else ""
+    running.plot(numbers, scree.cumulative, color=_COLOURS[1], marker=marker, label="running share")
     running.set(ylabel="Running share", ylim=(0, 1.02))
     running.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     running.spines["top"].set_visible(False)
@@ -204,7 +191,9 @@ def _plot_maps(state: ModelState, pair: list[int], ax: Any) -> None:
         mesh = panel.pcolormesh(
             *along, layer, cmap="RdBu_r", vmin=-limit, vmax=limit, shading="nearest", rasterized=True
         )
-        panel.set(facecolor="#d9d9d9", title=_title(state, component) + ", strongest level" * (len(layers) > 1))
+        panel.set(
+            facecolor="#d9d9d9", title=_title(state, component) + (", strongest level" if len(layers) > 1 else "")
+        )
         panel.set_ylabel(_short(grid.dims[rows]), parse_math=False)
         if place == len(pair) - 1:
             panel.set_xlabel(_short(grid.dims[columns]), parse_math=False)

@@ -41,7 +41,16 @@ def warn_all(notices: Iterable[Notice | str], stacklevel: int = 3) -> None:
 
 
 class Model:
-    """One fit: its sums, its eigenvalues and k axes. Get one from `fit`, `load`, `merge` or `from_covariance`."""
+    """One fit, which never changes: its sums, its eigenvalues and k axes.
+
+    Get one from `fit`, `load`, `merge` or `from_covariance`. In the examples here, `x` is a (100, 4) array.
+
+    Examples
+    --------
+    >>> model = pcastream.fit(x, k=2)
+    >>> model.n, model.p, model.k
+    (100, 4, 2)
+    """
 
     __module__ = "pcastream"  # so that a pickle names the public class
     __slots__ = ("_state",)
@@ -61,10 +70,12 @@ class Model:
 
     @property
     def p(self) -> int:
+        """The number of variables."""
         return self._state.p
 
     @property
     def k(self) -> int:
+        """The number of components kept."""
         return self._state.k
 
     @property
@@ -87,22 +98,22 @@ class Model:
 
     @property
     def mean(self) -> Array:
-        """(p,), whatever `center` is."""
+        """Each variable's mean, (p,), whatever `center` is."""
         return self._state.sums.mean[: self.p]
 
     @property
     def std(self) -> Array:
-        """(p,), about the mean, with divisor n-1."""
+        """Each variable's standard deviation, (p,), with divisor n-1."""
         return self._state.std
 
     @property
     def eigenvalues(self) -> Array:
-        """All p, descending; only the leading ones after an iterative fit."""
+        """All p eigenvalues, descending; only the leading k after an iterative fit."""
         return _read_only(self._state.spectrum.eigenvalues)
 
     @property
     def components(self) -> Array:
-        """(k, p): a unit axis in each row."""
+        """The axes, (k, p): a unit vector in each row."""
         return _read_only(self._state.spectrum.axes)
 
     @property
@@ -123,20 +134,80 @@ class Model:
         )
 
     def scree(self) -> Scree:
-        """The eigenvalues, their shares and sampling errors, and the k that each rule suggests."""
+        """The eigenvalues, and what helps to choose k.
+
+        Returns
+        -------
+        Scree
+            `eigenvalues`, their shares `pve`, the running share `cumulative` and the sampling `errors`, each (p,);
+            `total_variance`; and `suggested`, the k of each rule.
+
+        Examples
+        --------
+        >>> model.scree().cumulative.shape
+        (4,)
+        """
         return deepcopy(self._state.scree())
 
     def loadings(self) -> Loadings:
-        """Correlations, contributions and cos², each (k, p)."""
+        """How the variables relate to the components.
+
+        Returns
+        -------
+        Loadings
+            `correlation`, `contribution` in percent, and `cos2`, each (k, p).
+
+        Examples
+        --------
+        >>> model.loadings().contribution.sum(axis=1).round()
+        array([100., 100.])
+        """
         return self._state.loadings()
 
     def project(self, rows: Any, k: int | None = None, whiten: bool = False, dtype: Any = "float64") -> Any:
-        """(m, k) scores of m rows, or (k,) of a single one. A Dask array gives a Dask array."""
+        """The scores of some rows.
+
+        Parameters
+        ----------
+        rows
+            (m, p) rows, or one flat row. Any source will do. Named columns are matched by name, and others are ignored.
+        k : int, optional
+            The leading components to use. Default: all of the model's.
+        whiten : bool
+            Give each score unit variance.
+        dtype : "float64" or "float32"
+
+        Returns
+        -------
+        (m, k) array, or (k,) for one flat row. Dask gives Dask, lazily, and xarray gives xarray.
+
+        Examples
+        --------
+        >>> model.project(x[:5]).shape
+        (5, 2)
+        """
         projector = Projector(self._state, ScoreOptions.parse({"k": k, "whiten": whiten, "dtype": dtype}))
         return self._apply(projector.scores, rows, lazy=True)
 
     def reconstruct(self, scores: Any, whiten: bool = False) -> Array:
-        """(m, p) rows in the original units, from scores on the leading components."""
+        """Rows in the original units, from their scores.
+
+        Parameters
+        ----------
+        scores : (m, j) or (j,) array
+            On the leading j components, for any j up to k.
+        whiten : bool
+            Whether the scores were whitened.
+
+        Returns
+        -------
+        (m, p) or (p,) array
+
+        Examples
+        --------
+        >>> model.reconstruct(model.project(x)).shape
+        (100, 4)
+        """
         given = scores if isinstance(scores, Rows) else Rows(scores if is_in_memory(scores) else np.asarray(scores))
         if given.named or not 1 <= given.schema.width <= self.k:
             raise DataError(f"Each row of scores must be a list of 1 to {self.k} numbers, as the model has k={self.k}.")
@@ -149,7 +220,27 @@ class Model:
         return rows[0] if given.single else rows
 
     def diagnose(self, rows: Any, k: int | None = None, alpha: float = 0.01) -> Diagnosis:
-        """Hotelling's T² and the residual Q of each row, their limits, and each variable's part in them."""
+        """Judge rows against the fitted ones, by Hotelling's T² and the residual Q.
+
+        Parameters
+        ----------
+        rows
+            (m, p) rows, or one flat row. Any source will do. Named columns are matched by name, and others are ignored.
+        k : int, optional
+            The leading components to use. Q measures what they leave.
+        alpha : float
+            The share of normal rows that each limit flags.
+
+        Returns
+        -------
+        Diagnosis
+            `t2`, `q` and `outlier`, each (m,); `t2_limit` and `q_limit`; `contributions.t2` and `.q`, each (m, p).
+
+        Examples
+        --------
+        >>> model.diagnose(x[:2] + 100).outlier
+        array([ True,  True])
+        """
         projector = Projector(self._state, ScoreOptions.parse({"k": k, "alpha": alpha, "diagnose": True}))
         warn_all(projector.notices)
         z = self._apply(self._state.linear_map.standardised, rows)
@@ -161,11 +252,33 @@ class Model:
         return Diagnosis(**first | {"contributions": parts})  # type: ignore[arg-type]
 
     def regression(self, k: int | None = None) -> Regression:
-        """The targets regressed on the leading k components, for any k up to p. Default: the model's k."""
+        """The model's targets, regressed on its leading components.
+
+        Parameters
+        ----------
+        k : int, optional
+            Any count up to p, where this is ordinary least squares. Default: the model's k.
+
+        Returns
+        -------
+        Regression
+            `coefficients`, (targets, p), and `intercept`, in the original units; and `r2` for each target.
+
+        Examples
+        --------
+        >>> pcastream.fit(x, targets=[3]).regression(k=2).coefficients.shape
+        (1, 3)
+        """
         return deepcopy(self._state.regression(None if k is None else COUNT("k", k)))
 
     def predict(self, rows: Any, k: int | None = None) -> Any:
-        """(m, targets) predictions by `regression(k)`."""
+        """The (m, targets) predictions of `regression(k)`, for rows as `project` takes them.
+
+        Examples
+        --------
+        >>> pcastream.fit(x, targets=[3]).predict(x[:5]).shape
+        (5, 1)
+        """
         return self._apply(self._state.predictor(None if k is None else COUNT("k", k)), rows, lazy=True)
 
     def _apply(self, function: Callable[[Any], Array], rows: Any, *, lazy: bool = False) -> Any:
@@ -180,35 +293,103 @@ class Model:
         return result
 
     def refit(self, **options: Any) -> "Model":
-        """A new model from the same sums. Of k, variance, center, scale and column_weights, those not given stay."""
+        """A new model from the same sums. It reads no data.
+
+        Parameters
+        ----------
+        **options
+            Any of `k`, `variance`, `center`, `scale` and `column_weights`. Those not given stay as they are.
+
+        Examples
+        --------
+        >>> model.refit(k=3, scale=True).k
+        3
+        """
         from pcastream.api import refit_model
 
         return refit_model(self, options)
 
     def update(self, rows: Any, **options: Any) -> "Model":
-        """A new model with these rows, or any source, added. It takes `weights` and the reading and running options."""
+        """A new model with more rows, equal to one fit of them all.
+
+        Parameters
+        ----------
+        rows
+            (m, p) rows, or one flat row. Any source will do. Named columns are matched by name, and others are ignored.
+        **options
+            `weights`, and the reading and running options.
+
+        Examples
+        --------
+        >>> model.update(x[:5]).n
+        105
+        """
         from pcastream.api import update_model
 
         return update_model(self, rows, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one .npz file."""
+        """Write the model to one .npz file at `path`. The file holds no rows of data.
+
+        Examples
+        --------
+        >>> model.save("model.npz")
+        >>> pcastream.load("model.npz") == model
+        True
+        """
         save_model(self._state, Path(path))
 
     def plot_scree(self, *, pve: bool = True, ax: Any = None) -> Any:
-        """Each component's share of the variance, or its eigenvalue, on matplotlib axes."""
+        """Draw the scree, and return its matplotlib axes.
+
+        Parameters
+        ----------
+        pve : bool
+            Show each component's share of the variance. If false, show its eigenvalue.
+        ax : matplotlib axes, optional
+
+        Examples
+        --------
+        >>> model.plot_scree().figure.savefig("scree.png")
+        """
         from pcastream.model.plots import plot_scree
 
         return plot_scree(self._state, pve=pve, ax=ax)
 
     def plot_scores(self, rows: Any = None, *, x: int = 1, y: int = 2, label: Any = None, ax: Any = None) -> Any:
-        """Components x and y of these rows, or of the fit's sample. `label` has a value for each of `rows`."""
+        """Draw the scores on two components, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        rows : optional
+            Rows as `project` takes them. Default: the sample that the fit took.
+        x, y : int
+            The components, from 1.
+        label : (m,), optional
+            A value for each of `rows`, which colours it.
+        ax : matplotlib axes, optional
+
+        Examples
+        --------
+        >>> model.plot_scores(x, label=x[:, 0] > 3).figure.savefig("scores.png")
+        """
         from pcastream.model.plots import plot_scores
 
         return plot_scores(self._state, None if rows is None else self.project(rows), label, x=x, y=y, ax=ax)
 
     def plot_loadings(self, *, x: int = 1, y: int = 2, ax: Any = None) -> Any:
-        """Components x and y: a correlation circle, the top contributors, or maps."""
+        """Draw a correlation circle, the largest contributors or a field's maps, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        x, y : int
+            The components, from 1.
+        ax : matplotlib axes, optional
+
+        Examples
+        --------
+        >>> model.plot_loadings().figure.savefig("loadings.png")
+        """
         from pcastream.model.plots import plot_loadings
 
         return plot_loadings(self._state, x=x, y=y, ax=ax)
@@ -253,5 +434,12 @@ def state_of(model: Model) -> ModelState:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `Model.save` or `pcastream models export` wrote."""
+    """Open the model file at `path`, which `Model.save` or `pcastream models export` wrote.
+
+    Examples
+    --------
+    >>> model.save("model.npz")
+    >>> pcastream.load("model.npz").k
+    2
+    """
     return Model(load_model(Path(path), quoted(os.fspath(path))))

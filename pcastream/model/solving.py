@@ -13,12 +13,12 @@ from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums
 
-# Finds the whole spectrum of the first p columns of the sums. The caller's keeps to `memory`, and may have a cache.
+# Finds the whole spectrum of the first p columns of the sums. operations/decompose.py supplies it.
 Decomposer = Callable[[Sums, ModelSettings, int], Spectrum]
 
 
 def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None:
-    """What can be refused before any data is read."""
+    """Refuse a k or settings that do not suit the variables, before any data is read."""
     if isinstance(k, int):
         variables.check_count(k)
     if variables.targets and not settings.center:
@@ -28,6 +28,7 @@ def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None
 def solve(
     variables: Variables, sums: Sums, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
 ) -> ModelState:
+    """Check the sums, decompose them, and keep the components that `choice` asks for."""
     check_request(variables, settings, choice.k)
     if sums.n:
         sums.check_usable()
@@ -37,6 +38,7 @@ def solve(
 
 
 def chosen_k(state: ModelState, choice: DecomposeOptions) -> int:
+    """The number of components for a count, a rule or a share of the variance."""
     if isinstance(choice.k, str):
         state.full_sums("A rule for `k`")
         if choice.k == "gavish-donoho":

@@ -1,4 +1,4 @@
-"""The state of one fit, and what follows from it. `Model` is its public face."""
+"""A fitted model's contents, and the analyses that follow from them. `Model` is the public face of this."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -71,11 +71,11 @@ class ModelState:
         return content_hash(*self.contents())[:ID_LENGTH]
 
     def sums_hash(self) -> str:
-        """What two fits of the same rows share, whatever their k and scaling."""
+        """A hash that two fits of the same rows share, whatever their k and scaling."""
         return content_hash({"n": self.sums.n}, {"shift": self.sums.shift, "squares": self.sums.squares()})
 
     def with_sample(self, sample: Sample | None) -> "ModelState":
-        """The same with another sample, which is no part of the id."""
+        """A copy with another sample. The id stays, since the sample is no part of it."""
         twin = replace(self, sample=sample)
         vars(twin).update({name: vars(self)[name] for name in ("id", "linear_map") if name in vars(self)})
         return twin
@@ -118,7 +118,7 @@ class ModelState:
         return scree(self.spectrum.eigenvalues, self.spectrum.total, self.p, n, center=self.settings.center)
 
     def count(self, k: int | None) -> int:
-        """How many of the model's components a request means."""
+        """`k`, or the model's own if it is None. Refuses more than the model has."""
         if k is not None and k > self.k:
             raise OptionError(f"`k` is {k}, and the model has {self.k} components. Lower it, or refit with more.")
         return k or self.k

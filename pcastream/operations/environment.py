@@ -19,6 +19,8 @@ class TooSlowError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Environment:
+    """Which paths may be read, where progress goes, and the cache if there is one."""
+
     paths: PathPolicy = field(default_factory=PathPolicy)
     progress: Progress = no_progress
     cache: Cache | None = None
@@ -31,6 +33,8 @@ class Environment:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """A new model, with the warnings and the cost of making it."""
+
     state: ModelState
     work_notices: Sequence[Notice] = ()
     rows_read: int = 0

@@ -47,7 +47,7 @@ def plan_fit(data: Any, options: Mapping[str, Any], env: Environment) -> PlanAns
     setup = FitSetup(data, FitOptions.parse(options), env.paths)
     cache = _cache_for(setup, env)
     cached, method, source = bool(cache and cache.find()), setup.method, setup.source
-    plan, variables = method.plan(), method.data.variables
+    plan, variables = method.plan(), method.inputs.variables
     return PlanAnswer(
         dry_run=True,
         cached=cached,

@@ -88,7 +88,7 @@ class FitCache:
             found
             for found, meta in filter(None, (self._read(name, type(method)) for name in names))
             if self._still_holds(found, meta, whole=False)
-            and without_land(method.data.variables, found.land).has_columns_of(found.variables)
+            and without_land(method.inputs.variables, found.land).has_columns_of(found.variables)
         ]
         return max(usable, key=lambda found: found.fit.rows, default=None)
 
@@ -96,7 +96,7 @@ class FitCache:
         """Keep a checkpoint of a running fit, if one is due."""
         size = found.fit.sums.second.nbytes + found.fit.sample.rows.nbytes
         due = time.monotonic() - self._saved_at > _WORK_FOR_EACH_CHECKPOINT * (size / _WRITE_SPEED + _WRITE_LATENCY)
-        # Past the settled rows, a checkpoint would displace the one that the next append needs.
+        # Keep the checkpoint at the last full chunk: the next append resumes from it.
         shard, prefix = self._source.shards[-1], found.prefixes[-1]
         unsettled = prefix.identity == shard.identity and 0 < shard.settled_rows < prefix.rows
         if settled or (due and not unsettled):
@@ -123,7 +123,7 @@ class FitCache:
         return digest(list(map(_key_of, method.cache_key(self._setup.settings_for(found.variables)))))
 
     def _write(self, name: str, found: Checkpoint, *, whole: bool) -> None:
-        setup, sample, weights = self._setup, found.fit.sample, self._setup.method.data.weights
+        setup, sample, weights = self._setup, found.fit.sample, self._setup.method.inputs.weights
         meta, arrays = archive.joined(found.variables.pack(), found.fit.pack(), ({}, {"land": found.land}))
         meta |= {
             "key": self._key,

@@ -37,11 +37,11 @@ class FitSetup:
     @cached_property
     def method(self) -> Method:
         source, options = self.source, self.options
-        source.fingerprint()
+        source.snapshot()
         weights = self.resolver.column("weights", options.weights)
         variables = self.resolver.variables(options, weights)
         may_have_land = variables.grid is not None and all(shard.may_hold_nan or source.na for shard in source.shards)
-        # Weights for the cells at sea alone can be judged only once the land is known.
+        # Check `column_weights` now if possible. Where there may be land, its length is known only after the pass.
         if not may_have_land or (isinstance(options.column_weights, str) and options.column_weights == "coslat"):
             self.settings_for(variables)
         check_request(variables, options, options.k)

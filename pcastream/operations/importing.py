@@ -57,7 +57,7 @@ def import_source(data: Any, path: str, given: Mapping[str, Any], env: Environme
     source = open_for(variables, data, options, env.paths) if variables else open_source(data, options, env.paths)
     if os.path.realpath(out) in (source.identities or ()):
         raise OptionError(f"{quoted(str(out))} is among the sources, so its rows would be repeated. Keep it elsewhere.")
-    source.fingerprint()
+    source.snapshot()
     resolver, schema = ColumnResolver(source, env.paths), source.schema
     selected = options.columns is not None or options.exclude is not None
     if variables and ((variables.names and schema.names) or not selected):

@@ -1,4 +1,4 @@
-"""A source matched to a model, ready to be projected. Every projection but the short cut for rows in memory is one."""
+"""A source matched to a model, ready to be projected."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -31,7 +31,7 @@ class MatchedSource:
     def __init__(self, state: ModelState, data: Any, options: ProjectOptions, env: Environment) -> None:
         self._options, self._env = options, env
         self.source = source = open_for(state.variables, data, options, env.paths)
-        source.fingerprint()
+        source.snapshot()
         for shard in source.shards if state.settings.missing != "error" else ():
             shard.keep_empty_rows()  # so that the scores line up with the rows
         self.columns = state.variables.locate(source.schema)

@@ -1,4 +1,4 @@
-"""Models of different rows, joined into the model of them all."""
+"""Models of different rows, merged into the model of all those rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -34,6 +34,8 @@ class Named(NamedTuple):
 
 
 class NamedOperations:
+    """The command line, the service and `Workspace` make their models through this."""
+
     def __init__(self, store: ModelStore, env: Environment | None = None) -> None:
         self.store, self.env = store, replace(env or Environment(), cache=store.cache)
 

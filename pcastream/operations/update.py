@@ -59,7 +59,7 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     state.need_rows("An update")
     env.check_quick(slow=state.p > QUICK_VARIABLES)
     source = open_for(state.variables, data, options, env.paths)
-    source.fingerprint()
+    source.snapshot()
     variables = replace(state.variables, positions=state.variables.locate(source.schema, targets=True), na=source.na)
     weights = ColumnResolver(source, env.paths).column("weights", options.weights)
     if weights is None:

@@ -16,6 +16,8 @@ WEIGHTS, LABELS = "weights", "labels"
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """m consecutive rows, less any that a step has filtered out."""
+
     values: Any  # (m, columns), dense or CSR
     extras: Mapping[str, Array] = field(default_factory=dict)  # (m,) each: weights, labels, columns to pass through
     counts: Counter[Notice] = field(default_factory=Counter)  # such as absent chunks and dropped rows

@@ -28,8 +28,8 @@ _SCORE_CHUNK_BYTES = 4 << 20
 _EVERY_CHUNK: Any = {"write_empty_chunks": True}  # so that an absent chunk always means a lost one
 
 
-def _to_the_end(write: Callable[[], Any]) -> Any:
-    """zarr writes in a thread of its own, which after Ctrl-C would go on while its folder is being removed."""
+def _uninterrupted(write: Callable[[], Any]) -> Any:
+    """Run a write that Ctrl-C must wait for. zarr writes in its own thread, and would go on into a removed folder."""
     writing, wanted = threading.Lock(), True
 
     def guarded() -> Any:
@@ -44,7 +44,7 @@ def _to_the_end(write: Callable[[], Any]) -> Any:
                 wanted = False
 
 
-class _Extender:
+class _RowAppender:
     """Writes rows past the end of an array, whole chunks at a time. They count only once `finish` has resized it."""
 
     def __init__(self, array: Any) -> None:
@@ -83,27 +83,29 @@ class _Extender:
     def _flush(self) -> None:
         if self._pending:
             rows = slice(self.rows, self.rows + self._pending)
-            _to_the_end(partial(self._writable.__setitem__, rows, self._buffer[: self._pending]))
+            _uninterrupted(partial(self._writable.__setitem__, rows, self._buffer[: self._pending]))
         self.rows, self._pending = self.rows + self._pending, 0
 
     def finish(self) -> int:
         self._flush()
-        _to_the_end(partial(self._array.resize, (self.rows, *self._array.shape[1:])))
+        _uninterrupted(partial(self._array.resize, (self.rows, *self._array.shape[1:])))
         return int(self.rows)
 
 
 def _create(
     path: Path, cell: tuple[int, ...], dtype: Any, rows: int, *, version: Any = 3, compress: bool = False, **more: Any
-) -> _Extender:
-    codecs: Any = (
-        [*[ZstdCodec(level=1)] * compress, Crc32cCodec()] if version == 3 else numcodecs.Zstd(1, checksum=True)
-    )
+) -> _RowAppender:
+    codecs: Any = [ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()]
+    if version == 2:
+        codecs = numcodecs.Zstd(1, checksum=True)
     dtype = str if np.dtype(dtype).kind in "OUST" else dtype
     fill = np.nan if dtype is not str and np.dtype(dtype).kind == "f" else None
     if version == 2 and (dims := more.pop("dimension_names", None)):
         more["attributes"] = more.get("attributes", {}) | {"_ARRAY_DIMENSIONS": list(dims)}
     more |= {"dtype": dtype, "compressors": codecs, "fill_value": fill, "zarr_format": version}
-    return _Extender(_to_the_end(partial(zarr.create_array, path, shape=(0, *cell), chunks=(rows, *cell), **more)))
+    return _RowAppender(
+        _uninterrupted(partial(zarr.create_array, path, shape=(0, *cell), chunks=(rows, *cell), **more))
+    )
 
 
 def write_rows(
@@ -115,10 +117,10 @@ def write_rows(
     dtype = np.dtype(dtype or (np.float32 if first.dtype == np.float32 else np.float64))
     rows = min(1 << 17, max(1, chunk_bytes // (math.prod(cell) * dtype.itemsize)))
     with staged_store(out) as stage:
-        extender = _create(stage, cell, dtype, rows, compress=True, attributes=attributes)
+        appender = _create(stage, cell, dtype, rows, compress=True, attributes=attributes)
         for block in chain([first], blocks):
-            extender.add(block)
-        return extender.finish()
+            appender.add(block)
+        return appender.finish()
 
 
 def append_rows(out: Path, blocks: Iterable[Array]) -> tuple[int, int]:
@@ -130,11 +132,11 @@ def append_rows(out: Path, blocks: Iterable[Array]) -> tuple[int, int]:
         except Timeout:
             raise ConflictError(f"Another append to {quoted(str(out))} is under way. Wait for it to end.") from None
         with held:
-            extender = _Extender(zarr.open_array(out, mode="r+"))
-            before = extender.rows
+            appender = _RowAppender(zarr.open_array(out, mode="r+"))
+            before = appender.rows
             for block in blocks:
-                extender.add(block)
-            return before, extender.finish()
+                appender.add(block)
+            return before, appender.finish()
 
 
 def group_version(path: Path) -> int | None:
@@ -200,7 +202,7 @@ def _write_group(
     stage: Path, header: Header, projections: Iterable[Projection], rows: int, version: Any, attributes: dict[str, Any]
 ) -> None:
     zarr.create_group(stage, zarr_format=version, attributes=attributes)
-    dim, writers, coordinate = header.dim or "row", dict[str, _Extender](), []
+    dim, writers, coordinate = header.dim or "row", dict[str, _RowAppender](), []
     for projection in chain(projections, [None]):
         if projection is None and writers:
             break

@@ -56,7 +56,8 @@ class ShardFinder:
     def _at(self, location: Location, *, named: bool = True, depth: int = _DEEPEST) -> list[Location]:
         self._visit()
         if location.stat():
-            if named or location.name.lower().endswith((*SUFFIXES, *[".txt"] * (depth == _DEEPEST))):
+            # A .txt file counts if a glob matched it, but in a folder it is likelier a README.
+            if named or location.name.lower().endswith((*SUFFIXES, ".txt") if depth == _DEEPEST else SUFFIXES):
                 return [location]
             self.ignored.append(location.name)
             return []

@@ -83,7 +83,7 @@ def _open_shard(data: Any, options: OpenOptions) -> Shard:
         return format_function(form.opens)(data, options)
     if node := _node_of(form, data):
         return node_shard(node, options)
-    subject = quoted(data.name) if isinstance(data, Location) else f"A {type(data).__name__}"
+    subject = quoted(data.name) if isinstance(data, Location) else f"This {type(data).__name__}"
     raise SourceError(f"{subject} {form.advice or 'has no metadata that can be read. Check the path'}.")
 
 

@@ -1,4 +1,4 @@
-"""Shards taken together as one source, and how much of one has been read."""
+"""A Source: one or more shards that are read as one table."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +25,8 @@ class ShardPrefix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """The shards of one source, in row order. They all have the same columns."""
+
     shards: list[Shard]
     name: str
     family: str | None = None  # stays the same while the source grows
@@ -64,6 +66,11 @@ class Source:
     def fingerprint(self) -> str:
         return digest([(shard.identity, shard.fingerprint()) for shard in self.shards])
 
+    def snapshot(self) -> None:
+        """Take each shard's fingerprint now, before any read, for `check_unchanged` to compare with."""
+        for shard in self.shards:
+            shard.fingerprint()
+
     def check_unchanged(self) -> None:
         for shard in self.shards:
             shard.check_unchanged()
@@ -79,7 +86,7 @@ class Source:
         return ShardPrefix(found.identity or "", found.fingerprint(None if whole else rows), rows, whole)
 
     def find_prefixes(self, prefixes: list[ShardPrefix], *, in_order: bool) -> list[int] | None:
-        """The shard that each prefix is of; None unless each is as it was, and first in its turn if that matters."""
+        """The shard of each prefix. None if any has changed, or if with `in_order` they are not the first shards."""
         unused: dict[str | None, list[int]] = {}
         for i, shard in enumerate(self.shards):
             unused.setdefault(shard.identity, []).append(i)

@@ -13,6 +13,8 @@ _STRIP = 8192
 
 
 class Leading(NamedTuple):
+    """k eigenpairs. `shadows` is each vector's image under the second function of `leading`'s `product`."""
+
     values: Array
     vectors: Array  # in rows
     shadows: Array

@@ -42,6 +42,8 @@ def _ranks(positions: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Up to a few thousand rows, for the score plot. `positions` numbers them in the order of summing."""
+
     positions: Array  # ascending
     rows: Array
     labels: "Array | None" = None

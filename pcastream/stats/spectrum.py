@@ -20,7 +20,7 @@ class Spectrum:
         return self if k == len(self.axes) else replace(self, axes=self.axes[:k].copy())
 
     def aligned(self, former: Array) -> "Spectrum":
-        """The same, with each axis turned to agree with its predecessor."""
+        """A copy in which each axis has the sign that agrees with the same row of `former`."""
         axes, shared = self.axes.copy(), min(len(former), len(self.axes))
         axes[:shared][np.einsum("ij,ij->i", axes[:shared], former[:shared]) < 0] *= -1
         return replace(self, axes=axes)

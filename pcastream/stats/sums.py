@@ -238,7 +238,7 @@ def append_sums(earlier: Sums, later: Sums, factor: float) -> Sums:
 
 
 def decay(half_life: float | None, rows: int) -> float:
-    """What `rows` newer rows multiply an older row's weight by."""
+    """The factor by which `rows` newer rows multiply an older row's weight."""
     return 1.0 if half_life is None else 2.0 ** (-rows / half_life)
 
 

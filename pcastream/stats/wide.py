@@ -67,7 +67,7 @@ class ColumnSums:
         self.shift[slots], self.offset[slots], self.weight[slots] = moved, rest - (moved - base), mine + weight
 
     def merged(self, other: "ColumnSums") -> "ColumnSums":
-        """This one, which takes in the other."""
+        """Merge `other` into this one in place, and return it."""
         for start in range(0, len(self.gaps), STRIP_CELLS):
             part = slice(start, start + STRIP_CELLS)
             self._absorb(part, other.weight[part], other.shift[part], other.offset[part], other.squares[part])

@@ -18,6 +18,8 @@ _ABANDONED_AFTER = 3600
 
 
 class WorkspaceFolder:
+    """Making one checks the folder's version. Nothing is created until something is written."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None, cache_size: int | str | None = None) -> None:
         if not (path := path or os.environ.get("PCASTREAM_HOME")):
             import platformdirs

@@ -28,6 +28,8 @@ _LOADED_MODELS, _LOADED_BYTES = 16, 1 << 29
 
 
 class ModelStore:
+    """The model files and names of a workspace. Recently used models stay in memory."""
+
     def __init__(self, home: WorkspaceFolder) -> None:
         self.home, self.names, self.cache = home, Names(home.names), Cache(home)
         self._loaded: dict[str, ModelState] = {}
@@ -95,7 +97,7 @@ class ModelStore:
         return self.with_file(model, load_scree)
 
     def _with_sample(self, state: ModelState) -> ModelState:
-        """The sample holds rows of data, so it lies in the cache and not in the model's file."""
+        """Add the model's sample. That holds rows of data, so it lies in the cache and not in the model's file."""
         try:
             about = json.loads(self._sample_pointer(state.id).read_bytes())
             sample = self.cache.sample(about["rows"])
@@ -111,7 +113,7 @@ class ModelStore:
         return self.home.cache / f"{model}.sample.json"
 
     def name_lock(self, name: str) -> AbstractContextManager[None]:
-        """Hold it to read a name and move it as one step. Take it before the workspace's own."""
+        """The lock under which a name is read and then moved. Take it before the workspace's lock."""
         return self.home.lock(f"name-{zlib.crc32(name.encode()) % 64}")
 
     def put(self, state: ModelState, pointer: Pointer, receipt: Receipt | None = None) -> None:

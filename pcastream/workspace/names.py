@@ -34,6 +34,8 @@ def checked_name(name: Any) -> str:
 
 @dataclass(frozen=True)
 class Pointer:
+    """A name, and the id of its model."""
+
     name: str
     model: str
     origin: str | None = None  # a hash of the source that was fitted
@@ -41,7 +43,7 @@ class Pointer:
 
 
 class Receipt(NamedTuple):
-    """What an update with an idempotency key answered."""
+    """The record of an update that had an idempotency key, from which a retry is answered."""
 
     key: str  # hashed, as is `body`
     body: str
@@ -69,11 +71,11 @@ class Names:
         self._folder, self._prefix = folder, f"{folder}{os.sep}"
 
     def get(self, name: str) -> Pointer | None:
-        """It is read afresh each time, so that every process agrees at once."""
+        """The name's pointer. It is read from disk each time, so that every process sees a move at once."""
         return self._read(_file_name(name))
 
     def get_unless_damaged(self, name: str) -> Pointer | None:
-        """For a name that is about to be replaced, which mends it."""
+        """As `get`, but None for a damaged file, which the caller is about to replace."""
         try:
             return self.get(name)
         except ModelFileError:

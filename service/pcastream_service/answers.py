@@ -4,12 +4,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from pcastream.operations.answers import Answer, FitAnswer, PlanAnswer, WrittenAnswer
+from pcastream.operations.answers import Answer
 from pcastream_service.problems import Problem
 
-SCHEMA_REFERENCE = "#/components/schemas/{name}"
+
+def reference(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
 # msgspec has no untagged union of Structs, so this one is spelled out.
-_RESULTS = [{"$ref": SCHEMA_REFERENCE.format(name=kind.__name__)} for kind in (FitAnswer, PlanAnswer, WrittenAnswer)]
+_RESULTS = [reference("FitOrPlan"), reference("Written")]
 
 
 class JobAnswer(Answer):

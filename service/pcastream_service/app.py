@@ -66,7 +66,7 @@ async def _lifespan(context: Context, _: FastAPI) -> AsyncIterator[dict[str, Any
         context.told_to_stop_at = min(context.told_to_stop_at, time.monotonic())
         uvicorns_handler(*arguments)
 
-    for number in (signal.SIGTERM, signal.SIGINT):  # the lifespan itself ends only after the requests have
+    for number in (signal.SIGTERM, signal.SIGINT):  # the lifespan's own shutdown runs only after the requests end
         signal.signal(number, partial(noting, signal.getsignal(number)))
     use_one_blas_thread()  # more would spin beside the jobs and the other workers
     sys.setswitchinterval(0.0005)  # a small request waits this long for a thread, at each step

@@ -1,4 +1,4 @@
-"""The routes' long work, as calls to the library. It runs in a server thread if it is quick, and else in a job."""
+"""Fits, updates, merges and bulk projections as calls to the library: in a server thread if quick, or else in a job."""
 
 import hashlib
 import json
@@ -87,21 +87,21 @@ def _one_of(given: dict[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:
     return name, value if isinstance(value, Rows | Upload) else TEXT(name, value)
 
 
-def _running(work: JobSpec, data: Any) -> dict[str, Any]:
-    return work.running | ({"scheduler": None} if isinstance(data, Rows | Upload) else {})
+def _running(spec: JobSpec, data: Any) -> dict[str, Any]:
+    return spec.running | ({"scheduler": None} if isinstance(data, Rows | Upload) else {})
 
 
-def _is_small(work: JobSpec, data: Any) -> bool:
+def _is_small(spec: JobSpec, data: Any) -> bool:
     """Whether data came in the request, and cannot unpack to much more."""
     packed = isinstance(data, Upload) and upload_format(data).compressed
-    return isinstance(data, Rows | Upload) and len(work.submission.body) <= _QUICK_BYTES and not packed
+    return isinstance(data, Rows | Upload) and len(spec.submission.body) <= _QUICK_BYTES and not packed
 
 
-def _fit(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
+def _fit(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     what, data = _one_of(given, _FITTED)
     name, dry_run = given.pop("name", None), FLAG("dry_run", given.pop("dry_run", None) or False)
     checked_name(name)
-    options = given | _running(work, data)
+    options = given | _running(spec, data)
     if isinstance(data, Rows):
         check_fitted_width(data.schema.width)
     if dry_run:
@@ -110,39 +110,39 @@ def _fit(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> A
         return operations.plan(data, options)
     if what == "model":
         return operations.refit(data, name, options).answer
-    if operations.env.quick and what != "source" and not _is_small(work, data):
+    if operations.env.quick and what != "source" and not _is_small(spec, data):
         raise TooSlowError
     return (operations.from_covariance if what == "covariance" else operations.fit)(data, name, options).answer
 
 
-def _update(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
-    once, name = work.once(given), checked_name(given.pop("name", None))
+def _update(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
+    once, name = spec.once(given), checked_name(given.pop("name", None))
     data = _one_of(given, ("rows", "source"))[1]
-    if operations.env.quick and not _is_small(work, data):
+    if operations.env.quick and not _is_small(spec, data):
         if earlier := operations.replayed(name, once):
             return earlier.answer
         UpdateOptions.parse(given)
         operations.store.resolve(name)
         raise TooSlowError
-    return operations.update(data, name, given | _running(work, data), once).answer
+    return operations.update(data, name, given | _running(spec, data), once).answer
 
 
-def _merge(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
+def _merge(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     models = _one_of(given, ("models",))[1]
     models = models.split(",") if isinstance(models, str) else models
-    return operations.merge(models, given.get("name"), RunOptions.parse(work.running)).answer
+    return operations.merge(models, given.get("name"), RunOptions.parse(spec.running)).answer
 
 
-def _bulk(work: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
+def _bulk(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
     source, out = _one_of(given, ("source",))[1], _one_of(given, ("out",))[1]
-    overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(work.output, out)
+    overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(spec.output, out)
     given.pop("model", None)
-    ProjectOptions.parse(options := given | work.running)
+    ProjectOptions.parse(options := given | spec.running)
     check_free(path, overwrite=overwrite)
     if operations.env.quick:
         raise TooSlowError
     answer = write_projection(
-        operations.store.get(work.model), source, path, options, operations.env, overwrite=overwrite
+        operations.store.get(spec.model), source, path, options, operations.env, overwrite=overwrite
     )
     answer.out = out  # as the client wrote it, without the server's folder
     return answer

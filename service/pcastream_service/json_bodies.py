@@ -52,7 +52,7 @@ def parse(body: bytes, *, verbatim: bool) -> dict[str, Any]:
 
 def _rows(name: str, rows: Any) -> Rows:
     if not (isinstance(rows, list) and rows and isinstance(rows[0], list | dict)):
-        forms = "[[1, 2], [3, 4]]" + ' or [{"a": 1, "b": 2}]' * (name == "rows")
+        forms = '[[1, 2], [3, 4]] or [{"a": 1, "b": 2}]' if name == "rows" else "[[1, 2], [3, 4]]"
         raise DataError(f"`{name}` must be a list of one or more rows, such as {forms}. It is {quoted(rows)}.")
     found = Rows(rows, strict=True)
     check_size(len(found), found.schema.width)

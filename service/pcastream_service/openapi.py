@@ -3,6 +3,7 @@
 The options come from their declarations in `pcastream.options`, and the schemas from the answers' types.
 """
 
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 from starlette.responses import Response
 
 from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice, client_options
-from pcastream_service.answers import SCHEMA_REFERENCE, JobAnswer
+from pcastream_service.answers import JobAnswer, reference
 from pcastream_service.job_specs import TAKES
 from pcastream_service.problems import MEDIA_TYPE, Problem
 from pcastream_service.submissions import CSV, FILE, FORM, JSON, NPY
@@ -52,8 +53,7 @@ def list_of(items: Schema) -> Schema:
 
 def _reference(*answers: Any) -> Schema:
     _answer_types.extend(answers)
-    references = [{"$ref": SCHEMA_REFERENCE.format(name=answer.__name__)} for answer in answers]
-    return references[0] if len(references) == 1 else {"anyOf": references}
+    return reference("Or".join(answer.__name__.removesuffix("Answer") for answer in answers))
 
 
 _MATRIX = list_of(list_of({"type": ["number", "null"]}))
@@ -130,9 +130,10 @@ def long_route(kind: str, answer: Any) -> dict[str, Any]:
 
 def complete(document: Schema, *, keyed: bool) -> None:
     """Add what the routes refer to."""
-    document["components"] = {
-        "schemas": msgspec.json.schema_components(_answer_types, ref_template=SCHEMA_REFERENCE)[1]
-    }
+    schemas = msgspec.json.schema_components(_answer_types, ref_template=reference("{name}")["$ref"])[1]
+    schemas["FitOrPlan"] = {"anyOf": [reference("Fit"), reference("Plan")]}
+    # A generated client takes its class names from here, so the suffix of the Python types is dropped.
+    document["components"] = {"schemas": json.loads(json.dumps(schemas).replace('Answer"', '"'))}
     if keyed:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]

@@ -1,4 +1,4 @@
-"""A request's query and body, read within the limits and parsed into one set of options."""
+"""A submission: a request's query and body, read within the limits and parsed into one set of options."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable, Sequence

@@ -2,6 +2,8 @@
 
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import joblib
@@ -11,7 +13,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 import pcastream
-from helpers import assert_close, assert_fits, cli
+from helpers import assert_close, assert_fits, cli, tolerates
 from serving import serving
 
 V1 = Path(__file__).parent / "v1"
@@ -19,6 +21,7 @@ X = (np.arange(48) ** 2 % 23).reshape(12, 4).astype(float)
 COSLAT = np.sqrt([1, 0.5, 0.5])
 
 
+@tolerates("Missing values filled")
 def test_a_model_with_every_option_is_whole():
     frame = pd.DataFrame(X, columns=list("abcy")).assign(w=np.arange(1.0, 13))
     frame.loc[2, "b"] = -200
@@ -31,11 +34,12 @@ def test_a_model_with_every_option_is_whole():
 
 def test_an_iterative_model_of_a_field():
     model = pcastream.load(V1 / "field.npz")
-    assert_fits(model, X[:, 1:], column_weights=COSLAT)
+    assert_fits(model, X[:, 1:], leading=True, column_weights=COSLAT)
     assert model.maps.lat.to_numpy().tolist() == [0, 60]
     assert np.isnan(model.maps[:, 0, 0]).all()
 
 
+@tolerates("Cells left out")
 def test_imported_stores_open_and_grow(here):
     assert_fits(pcastream.fit(V1 / "field.zarr", column_weights="coslat"), X[:, 1:], column_weights=COSLAT)
     shutil.copytree(V1 / "table.zarr", "x.zarr")
@@ -60,6 +64,7 @@ def unpickled(name):
     return joblib.load(V1 / name) if name.endswith(".joblib") else pickle.loads((V1 / name).read_bytes())
 
 
+@tolerates("Missing values filled")
 def test_a_pickled_model_keeps_its_id_its_sample_and_its_sums():
     frame = pd.DataFrame(X, columns=list("abcy")).assign(w=np.arange(1.0, 13))
     frame.loc[2, "b"] = -200
@@ -73,7 +78,7 @@ def test_a_pickled_model_keeps_its_id_its_sample_and_its_sums():
 def test_a_pickled_iterative_model_of_a_field():
     model = unpickled("field.pickle")
     assert model.id == "371a227d44191ed2"
-    assert_fits(model, X[:, 1:], column_weights=COSLAT)
+    assert_fits(model, X[:, 1:], leading=True, column_weights=COSLAT)
     assert model.maps.lat.to_numpy().tolist() == [0, 60]
 
 
@@ -82,3 +87,9 @@ def test_a_pickled_transformer(name):
     transformer = unpickled(name)
     assert_close(transformer.transform(X), PCA(2, whiten=True).fit_transform(X))
     assert_fits(transformer.partial_fit(X).model_, np.tile(X, (2, 1)))
+
+
+@pytest.mark.parametrize(("name", "model"), [("fit", ".model"), ("field", ""), ("transformer", ".model_")])
+def test_a_pickle_loads_in_a_process_that_has_imported_nothing(name, model):
+    code = f"import pickle, sys; print(pickle.load(sys.stdin.buffer){model}.n)"
+    assert subprocess.check_output([sys.executable, "-c", code], input=(V1 / f"{name}.pickle").read_bytes()) == b"12\n"

@@ -33,16 +33,18 @@ MOST_VARIABLES = 8192
 
 
 class CovarianceMethod(Method):
+    """Sums every row once. Its models have the full sums, so they can be updated, merged and refitted."""
+
     name = "covariance"
     resumable = True
 
-    def __init__(self, data: FitInput) -> None:
-        super().__init__(data)
-        self._side_columns = {WEIGHTS: data.weights} if isinstance(data.weights, SideColumn) else {}
-        extras = {WEIGHTS: Extra(data.weights, numeric=True)} if isinstance(data.weights, int) else {}
-        if data.label is not None:
-            extras[LABELS] = Extra(data.label, numeric=data.label not in data.source.schema.left_out)
-        self._selection = Selection(data.variables.positions, extras)
+    def __init__(self, inputs: FitInput) -> None:
+        super().__init__(inputs)
+        self._side_columns = {WEIGHTS: inputs.weights} if isinstance(inputs.weights, SideColumn) else {}
+        extras = {WEIGHTS: Extra(inputs.weights, numeric=True)} if isinstance(inputs.weights, int) else {}
+        if inputs.label is not None:
+            extras[LABELS] = Extra(inputs.label, numeric=inputs.label not in inputs.source.schema.left_out)
+        self._selection = Selection(inputs.variables.positions, extras)
 
     @staticmethod
     def suits(p: int) -> bool:
@@ -59,31 +61,31 @@ class CovarianceMethod(Method):
         return solve(found.variables, sums, settings, choice, decompose)
 
     def _reducer(self, variables: Variables) -> SumsReducer:
-        return SumsReducer(len(variables.positions), self.data.options.part(SumSettings), Kernel)
+        return SumsReducer(len(variables.positions), self.inputs.options.part(SumSettings), Kernel)
 
     def plan(self) -> Plan:
         return self._plan
 
     def block_rows(self) -> int:
-        return self._plan.block_rows(self.data.source.shards[0].layout(self._selection))
+        return self._plan.block_rows(self.inputs.source.shards[0].layout(self._selection))
 
     @cached_property
     def _plan(self) -> Plan:
-        data, selection = self.data, self._selection
-        sparse = all(shard.layout(selection).sparse for shard in data.source.shards)
-        needs = self._reducer(data.variables).needs(data.source.rows, sparse=sparse, held=data.held)
-        if data.may_have_land:  # dropping the land copies the rows, as reading the columns out of order would
+        inputs, selection = self.inputs, self._selection
+        sparse = all(shard.layout(selection).sparse for shard in inputs.source.shards)
+        needs = self._reducer(inputs.variables).needs(inputs.source.rows, sparse=sparse, held=inputs.held)
+        if inputs.may_have_land:  # reversed columns make the planner allow for the copy that dropping land makes
             selection = replace(selection, columns=selection.columns[::-1])
-        return plan_pass(data.source, selection, self._side_columns, needs, data.options)
+        return plan_pass(inputs.source, selection, self._side_columns, needs, inputs.options)
 
     def run(
         self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
     ) -> tuple[Checkpoint, int]:
-        source, threads = self.data.source, self._plan.threads
-        source.fingerprint()  # taken before the first read
+        source, threads = self.inputs.source, self._plan.threads
+        source.snapshot()
         for column in self._side_columns.values():
             column.fingerprint(None)
-        with open_runner(source, self.data.options, threads) as runner:
+        with open_runner(source, self.inputs.options, threads) as runner:
             try:
                 try:
                     found = self._sum(runner, progress, resume, None, on_checkpoint)
@@ -101,16 +103,16 @@ class CovarianceMethod(Method):
 
     def _guess_land(self, blocks: BlockIterator) -> Array:
         """The cells that are missing throughout the first block. The pass checks the guess."""
-        if not self.data.may_have_land or (batch := blocks.peek()) is None:
+        if not self.inputs.may_have_land or (batch := blocks.peek()) is None:
             return NO_LAND
-        variables = self.data.variables
+        variables = self.inputs.variables
         is_land = always_missing([marking(variables.na)(batch)])[: variables.p]
         if is_land.all():
             raise NotLandError
         return variables.positions[: variables.p][is_land]
 
     def _scan_for_land(self, runner: Runner, progress: Progress) -> Array:
-        source, variables = self.data.source, self.data.variables
+        source, variables = self.inputs.source, self.inputs.variables
         positions = variables.positions[: variables.p]
         blocks = BlockIterator(source, self._plan, Selection(positions), {})
         scan = Pass(source, self._plan, runner, marking(variables.na), positions)
@@ -120,8 +122,8 @@ class CovarianceMethod(Method):
 
     def _skip(self, blocks: BlockIterator, resume: Checkpoint) -> None:
         """Leave out the rows that a checkpoint covers."""
-        in_order = bool(self._side_columns) or self.data.options.half_life is not None
-        shards = self.data.source.find_prefixes(resume.prefixes, in_order=in_order) or []
+        in_order = bool(self._side_columns) or self.inputs.options.half_life is not None
+        shards = self.inputs.source.find_prefixes(resume.prefixes, in_order=in_order) or []
         begun = [
             (shard, prefix.rows) for shard, prefix in zip(shards, resume.prefixes, strict=True) if not prefix.whole
         ]
@@ -137,7 +139,7 @@ class CovarianceMethod(Method):
         land: "Array | None",
         on_checkpoint: OnCheckpoint | None,
     ) -> Checkpoint:
-        data, source = self.data, self.data.source
+        inputs, source = self.inputs, self.inputs.source
         blocks = BlockIterator(source, self._plan, self._selection, self._side_columns)
         blocks.ends_round_when_settled = on_checkpoint is not None
         total, before = None, []
@@ -145,12 +147,12 @@ class CovarianceMethod(Method):
             total, land, before = resume.fit, resume.land, [prefix for prefix in resume.prefixes if prefix.whole]
             self._skip(blocks, resume)
         land = self._guess_land(blocks) if land is None else land
-        variables = without_land(data.variables, land)
+        variables = without_land(inputs.variables, land)
         reducer = self._reducer(variables)
-        limit = likely_rank_limit(None if data.options.missing == "drop" else source.rows, sample_size(reducer.q))
-        reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit, rows_before=data.rows_before)
-        drop_land = DropLand(np.isin(data.variables.positions, land)) if len(land) else None
-        pipeline = pipeline_for(variables, data.options, land=drop_land, weighs=True)
+        limit = likely_rank_limit(None if inputs.options.missing == "drop" else source.rows, sample_size(reducer.q))
+        reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit, rows_before=inputs.rows_before)
+        drop_land = DropLand(np.isin(inputs.variables.positions, land)) if len(land) else None
+        pipeline = pipeline_for(variables, inputs.options, land=drop_land, weighs=True)
         whole_shard = cache(partial(source.prefix, whole=True))  # each checkpoint lists every shard before it
 
         def checkpoint(fit: PartialFit, last: PlacedBlock | None) -> Checkpoint:

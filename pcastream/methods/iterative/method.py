@@ -60,23 +60,25 @@ class LeadingFit(PartialFit):
 
 
 class IterativeMethod(Method):
+    """Block Lanczos over the source. Its models have only diagonal sums and the leading k components."""
+
     name = "iterative"
     result = LeadingFit
     _runner: Runner
 
-    def __init__(self, data: FitInput) -> None:
-        super().__init__(data)
+    def __init__(self, inputs: FitInput) -> None:
+        super().__init__(inputs)
         why = "`method` iterative"
-        if data.options.method != self.name:
-            why = f"With {data.variables.p:,} variables the fit is iterative, and"
-        if not isinstance(data.options.k, int):
+        if inputs.options.method != self.name:
+            why = f"With {inputs.variables.p:,} variables the fit is iterative, and"
+        if not isinstance(inputs.options.k, int):
             raise OptionError(f"{why} finds only the leading components. Give their count as `k`, such as 10.")
-        if data.options.targets is not None:
+        if inputs.options.targets is not None:
             raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
-        self._k, self._variables, self._passes = data.options.k, data.variables, 0
-        self._pipeline = pipeline_for(data.variables, data.options)
+        self._k, self._variables, self._passes = inputs.options.k, inputs.variables, 0
+        self._pipeline = pipeline_for(inputs.variables, inputs.options)
         # A CSV file's rows are not known yet, and matter little to the plan.
-        self.tiling = self._tiling(data.source.rows or 1024)
+        self.tiling = self._tiling(inputs.source.rows or 1024)
 
     @staticmethod
     def suits(p: int) -> bool:
@@ -104,14 +106,14 @@ class IterativeMethod(Method):
         return self.tiling.plan
 
     def _tiling(self, n: int) -> Tiling:
-        data, whole_rows = self.data, self._pipeline.needs_whole_rows
-        return plan_tiling(data.source, self._variables.positions, n, self._k, data.options, whole_rows=whole_rows)
+        inputs, whole_rows = self.inputs, self._pipeline.needs_whole_rows
+        return plan_tiling(inputs.source, self._variables.positions, n, self._k, inputs.options, whole_rows=whole_rows)
 
     def run(
         self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
     ) -> tuple[Checkpoint, int]:
-        source = self.data.source
-        source.fingerprint()
+        source = self.inputs.source
+        source.snapshot()
         nothing = Selection(np.array([], np.int64))
         lengths = [
             max((block.stop for block in shard.blocks(nothing, 0, 1024)), default=0)
@@ -123,7 +125,7 @@ class IterativeMethod(Method):
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
         self.tiling = self._tiling(self._n)
-        with open_runner(source, self.data.options, self.tiling.plan.threads) as self._runner:
+        with open_runner(source, self.inputs.options, self.tiling.plan.threads) as self._runner:
             sums, weights, land, has_gaps, counts = self._survey()
             found, sample = self._decompose(sums, weights, has_gaps)
         source.check_unchanged()
@@ -132,37 +134,40 @@ class IterativeMethod(Method):
         return Checkpoint(self._variables, fit, prefixes, land), self._passes * self._n
 
     def _pass(self, add: Callable[[Iterator[Batch]], Any], merge: Callable[[Any, Any], Any] = iadd) -> Any:
-        source, columns = self.data.source, self._variables.positions
+        source, columns = self.inputs.source, self._variables.positions
         progress = reporting(self._progress, None, self._passes * self._n)
         self._passes += 1
         # A cluster may run a merge twice, so there it must leave its inputs alone.
-        reducer = Reduction(add, merge if self._runner.counter else partial(_merge_a_copy, merge))
+        reducer = Reduction(add, merge if self._runner.is_local else partial(_merge_a_copy, merge))
         this_pass = Pass(source, self.tiling.plan, self._runner, self._pipeline, columns)
         return this_pass.total(self.tiling.placed_blocks(source, columns), reducer, progress)
 
     def _weights(self) -> "Array | None":
         """(n,), with the half-life applied; None for all ones."""
-        data, weights = self.data, None
-        if data.weights is not None:
-            column = data.weights if isinstance(data.weights, SideColumn) else column_of(data.source, data.weights)
+        inputs, weights = self.inputs, None
+        if inputs.weights is not None:
+            column = (
+                inputs.weights if isinstance(inputs.weights, SideColumn) else column_of(inputs.source, inputs.weights)
+            )
             column.fingerprint(None)
             try:
-                weights = checked_weights(column.whole(), data.options.missing)
+                weights = checked_weights(column.whole(), inputs.options.missing)
             except BadWeightError as bad:
                 raise refusal(bad, f"row {bad.row}", str) from None
             column.check_unchanged()
             if len(weights) != self._n:
                 raise column.mismatch(f"{self._n:,}")
-        if data.options.half_life is None:
+        if inputs.options.half_life is None:
             return weights
-        return decay_weights(self._n, data.options.half_life) * (1 if weights is None else weights)
+        return decay_weights(self._n, inputs.options.half_life) * (1 if weights is None else weights)
 
     def _survey(self) -> tuple[DiagonalSums, "Array | None", Array, bool, Counter[Notice]]:
-        n, missing, weights = self._n, self.data.options.missing, self._weights()
+        """The first passes. Returns the sums, the weights, the land, whether values are missing, and the counts."""
+        n, missing, weights = self._n, self.inputs.options.missing, self._weights()
         dropped = np.zeros(n, bool) if weights is None else np.isnan(weights)
         weights = None if weights is None else np.where(dropped, 0, weights)
         survey, counts = self._pass(Survey(self._variables.p, weights), merge_surveys)
-        is_land = (survey.gaps == n) & self.data.may_have_land
+        is_land = (survey.gaps == n) & self.inputs.may_have_land
         land, sea = self._variables.positions[is_land], np.flatnonzero(~is_land)
         self._variables = without_land(self._variables, land)
         gaps = int(survey.gaps[sea].sum())
@@ -181,7 +186,7 @@ class IterativeMethod(Method):
     def _decompose(
         self, sums: DiagonalSums, weights: "Array | None", has_gaps: bool
     ) -> tuple[spectrum.Spectrum, Sample]:
-        n, p, k, settings = self._n, self._variables.p, self._k, self.data.settings_for(self._variables)
+        n, p, k, settings = self._n, self._variables.p, self._k, self.inputs.settings_for(self._variables)
         self._variables.check_count(k)
         spectrum.check_magnitudes(sums, center=settings.center, scale=settings.scale)
         spreads = spectrum.spreads(sums, center=settings.center)
@@ -209,6 +214,8 @@ class IterativeMethod(Method):
     def _on_columns(
         self, base: Product, factors: Array, weights: "Array | None", watched: Array, trace: float
     ) -> krylov.Leading:
+        """Iterate on the p×p matrix. `watched` is the sample's rows, whose scores come with the products."""
+
         def product(vectors: Array) -> tuple[Array, Array]:
             tasks = replace(base, vectors=vectors * factors, middle=weights, watched=watched)
             if self.tiling.cut == "rows":

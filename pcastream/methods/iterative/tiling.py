@@ -23,6 +23,8 @@ _BLOCK_CELLS = 1 << 21
 
 @dataclass(frozen=True)
 class Tiling:
+    """The plan of an iterative fit: the shape of its blocks, and the size of its Lanczos basis."""
+
     cut: Cut
     plan: Plan
     cells: tuple[int, ...] | None  # the part of an observation in one block; None for all of it

@@ -1,4 +1,4 @@
-"""What is read beside a source, or small enough to hold: weights, labels, masks, single columns, a covariance."""
+"""Opening side columns, and reading whole what is small enough to hold, such as a covariance matrix."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -27,7 +27,7 @@ def _unpack(packing: dict[str, Any], values: Array) -> Array:
 
 
 def decoder(attrs: Mapping[str, Any], name: str) -> Any:
-    """What undoes CF packing, in float64; None where there is nothing to undo."""
+    """A function that undoes an array's CF packing, in float64; None if it has none."""
     packing = {key: attrs[key] for key in _PACKING if attrs.get(key) is not None}
     try:
         for key in packing.keys() & {"scale_factor", "add_offset"}:

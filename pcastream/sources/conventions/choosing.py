@@ -18,7 +18,7 @@ def node_shard(node: Node, options: OpenOptions) -> Shard:
     if not node.is_array:
         arrays = [f"{node.name.rstrip('/')}/{key}" for key in node.arrays()]
         found = f"Give one of its arrays: {listed(arrays, 20)}" if arrays else "It holds no array"
-        raise SourceError(f"{quoted(node.name)} is a group. {found}.")
+        raise SourceError(f"{quoted(node.name)} is a group, not an array. {found}.")
     return DenseShard(
         node.tensor, options, imported_metadata(node) or anndata.anndata_metadata(node) or field_metadata(node)
     )

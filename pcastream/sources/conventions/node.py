@@ -8,6 +8,8 @@ from pcastream.sources.shards.tensor import Tensor
 
 
 class Node(ABC):
+    """A group or an array. A container format implements this, and gets every convention."""
+
     name: str  # its path as the user wrote it
     attrs: dict[str, Any]
     is_array: bool

@@ -61,7 +61,7 @@ class FrameShard(MemoryShard):
             elif is_vector(cells.type) and (length := vector_length(cells)):
                 return TableColumn(name, length)
             elif pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-                numbers, words = self._style.tally(map(tidy, cells.drop_null().to_pylist()))
+                numbers, words = self._style.count_kinds(map(tidy, cells.drop_null().to_pylist()))
                 if numbers or words:
                     return TableColumn(name, left_out=None if numbers >= words else TEXT)
             elif cells.null_count < len(cells):

@@ -43,12 +43,14 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
 
 
 def _decoded_bytes(kind: Any) -> float:
-    """What a cell takes once it is read. The file does not tell that of text or vectors."""
+    """The bytes of one cell once it is read; infinite for text and vectors, whose size is not stored."""
     return (kind.bit_width + 1) / 8 if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else math.inf
 
 
 @dataclass(frozen=True, eq=False)
 class _GroupReader:
+    """Reads row groups. It holds all that a worker needs for that."""
+
     location: Location
     metadata: Any
     table: TableReader

@@ -1,4 +1,4 @@
-"""What every format provides: a schema, a fingerprint, a layout and blocks of rows."""
+"""The Shard, which every format provides: a schema, a fingerprint, a layout and blocks of rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -47,7 +47,7 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Consecutive rows of a shard. `read` runs in a worker.
+    """A range of a shard's rows that has not been read yet. `read` runs in a worker, and yields batches.
 
     A block of a Dask array has a `key` in `graph`, and its `read` takes that key's value.
     """
@@ -71,7 +71,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """What reading costs one thread: `overhead + rows * row_bytes` for a block of so many rows."""
+    """The memory that reading takes in one thread: `overhead + rows * row_bytes` for a block of so many rows."""
 
     band: int  # rows that are stored together; a block is a whole number of these
     row_bytes: float
@@ -148,7 +148,7 @@ class Shard(ABC):
         """Refuse a shard that is no longer what `fingerprint` saw."""
 
     def probe(self) -> Callable[[], bool] | None:
-        """What a worker calls to tell whether it sees the shard."""
+        """A function that a cluster's worker calls to tell whether it can see the shard."""
         return None
 
     @property

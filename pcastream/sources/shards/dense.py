@@ -26,7 +26,7 @@ _MOST_COLUMNS = 2**31
 
 @dataclass(frozen=True, eq=False)
 class ArrayMetadata:
-    """What is known of an array beside its values. The parts that cost a read are functions of the row axis."""
+    """An array's names, coordinates and packing. Parts that cost a read are functions of the row axis."""
 
     dims: tuple[str, ...] | None = None
     time_dims: tuple[str, ...] = ()

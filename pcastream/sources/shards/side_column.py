@@ -1,4 +1,4 @@
-"""One value for each row or column, stored apart from the data: weights, labels, ids, masks."""
+"""Side columns: one value for each row or variable, stored apart from the data, such as weights, labels or a mask."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ _ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class SideColumn:
+    """A 1-D sequence that is read in step with a source, or whole."""
+
     name: str
     rows: int | None
     parts: Callable[[int], Iterable[Array]]  # the values from a row on, in pieces of any length

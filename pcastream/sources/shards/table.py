@@ -15,7 +15,7 @@ from pcastream.rows.arrays import take_columns
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import BESIDE_VECTOR, Schema
 from pcastream.sources.shards.base import Selection
-from pcastream.sources.shards.text_numbers import NumberStyle, StrayWordError, readings, tidy, to_numpy
+from pcastream.sources.shards.text_numbers import NumberStyle, StrayWordError, decimal_marks, tidy, to_numpy
 from pcastream.sources.storage.buffers import buffer
 from pcastream.stats import Array
 
@@ -41,6 +41,8 @@ def vector_length(column: Any) -> int:
 
 @dataclass(frozen=True)
 class TableColumn:
+    """One Arrow column. `left_out` is the reason why it is no variable unless it is asked for."""
+
     name: str
     length: int | None = None  # of a vector
     left_out: str | None = None
@@ -48,6 +50,8 @@ class TableColumn:
 
 @dataclass(frozen=True, eq=False)
 class TableReader:
+    """Turns Arrow record batches with these columns into Batches."""
+
     fields: tuple[TableColumn, ...]
     style: NumberStyle
 
@@ -110,7 +114,7 @@ class TableReader:
             return self.style.parse(column)[:, None]
         except StrayWordError as stray:
             cure = "Mend it, give it in `na` if it marks a missing value, or leave the column out with `exclude`."
-            if readings(tidy(stray.word)):
+            if decimal_marks(tidy(stray.word)):
                 cure = "Say which mark is the decimal one with `decimal`, and use it throughout."
             raise DataError(
                 f"Column {quoted(field.name)} holds {quoted(stray.word)} at {place(stray.row)}, "

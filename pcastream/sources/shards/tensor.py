@@ -16,6 +16,8 @@ Box = tuple[slice, ...]
 
 
 class Tensor(ABC):
+    """A box is a slice for each axis. `identity` and `portable` mean what they do for a Shard."""
+
     name: str
     shape: tuple[int, ...]
     dtype: Any
@@ -37,7 +39,7 @@ class Tensor(ABC):
 
     @property
     def overhead(self) -> int:
-        """What one read holds beside its result."""
+        """The bytes that one read holds beside its result."""
         return 0
 
     def fingerprint(self, axis: int = 0, rows: int | None = None) -> str:

@@ -34,7 +34,7 @@ def tidy(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().lower().replace("\u2212", "-")
 
 
-def readings(cell: str) -> str:
+def decimal_marks(cell: str) -> str:
     """The decimal marks under which a tidy cell is a number."""
     return ("." if _WITH_POINT.match(cell) else "") + ("," if _WITH_COMMA.match(cell) else "")
 
@@ -54,9 +54,9 @@ class NumberStyle:
     def markers(self) -> frozenset[str]:
         return frozenset((*_MARKERS, *map(tidy, self.na)))
 
-    def tally(self, cells: Iterable[str]) -> tuple[int, int]:
+    def count_kinds(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many of these tidy cells are numbers in any style, and how many are words."""
-        found = [bool(readings(cell)) for cell in cells if cell not in self.markers]
+        found = [bool(decimal_marks(cell)) for cell in cells if cell not in self.markers]
         return sum(found), len(found) - sum(found)
 
     def parse(self, text: Any) -> Array:

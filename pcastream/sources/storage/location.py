@@ -28,7 +28,7 @@ class Location(ABC):
 
     @property
     def identity(self) -> str | None:
-        """What it is called from anywhere; None if it lives in this process, and so cannot be cached."""
+        """Its absolute path or URL. None for data in this process, which cannot be cached."""
         return None
 
     @property

@@ -49,8 +49,8 @@ def run(home: WorkspaceFolder, job_id: str) -> None:
             reported = time.monotonic()
 
     try:
-        work = store.work(job)
-        result = work.perform(work.options()[0], _FinishingStore(home), progress)
+        spec = store.spec(job)
+        result = spec.perform(spec.options()[0], _FinishingStore(home), progress)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         store.put(job.done(result))
     except Exception as error:

@@ -83,8 +83,8 @@ class JobRunner:
     def _finished_from_the_cache(self, job: Job) -> bool:
         """An equal fit that was ahead in the queue may have read the data already."""
         with suppress(TooSlowError, Error, OSError, ValueError):  # the child will say what is wrong
-            if job.kind == "fit" and len((work := self._store.work(job)).submission.body) < 1 << 16:
-                result = work.perform(work.options()[0], self._models, quick=True)
+            if job.kind == "fit" and len((spec := self._store.spec(job)).submission.body) < 1 << 16:
+                result = spec.perform(spec.options()[0], self._models, quick=True)
                 self._store.put(job.done(result))
                 return True
         return False
@@ -121,8 +121,8 @@ class JobRunner:
     def _interrupted(self, job: Job, status: int | None) -> Job:
         if job.kind == "update":  # it may have landed just before its process died
             with suppress(Error, OSError, ValueError):
-                given = (work := self._store.work(job)).options()[0]
-                if landed := NamedOperations(self._models).replayed(checked_name(given.get("name")), work.once(given)):
+                given = (spec := self._store.spec(job)).options()[0]
+                if landed := NamedOperations(self._models).replayed(checked_name(given.get("name")), spec.once(given)):
                     return job.done(landed.answer)
         if self._store.is_cancelled(job):
             return replace(job, state="cancelled")

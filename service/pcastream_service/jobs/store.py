@@ -90,18 +90,18 @@ class JobStore:
         with atomic_file(self._folder / f"{job.job}.json", durable=durable) as file:
             file.write(to_json(vars(job)))
 
-    def submit(self, job: Job, work: JobSpec, most: int) -> None:
-        described = asdict(replace(work, submission=replace(work.submission, body=b"")))
+    def submit(self, job: Job, spec: JobSpec, most: int) -> None:
+        described = asdict(replace(spec, submission=replace(spec.submission, body=b"")))
         del described["submission"]["body"]
         with self.lock():
             if len(self.active()) >= most:
                 detail = f"The queue is full, with {most} jobs. Try again when some have ended."
                 raise HttpError(429, "queue_full", detail, {"Retry-After": "5"})
             with atomic_file(self._queue / f"{job.job}.work") as file:
-                file.writelines([json.dumps(described).encode(), b"\n", work.submission.body])
+                file.writelines([json.dumps(described).encode(), b"\n", spec.submission.body])
             self.put(job)
 
-    def work(self, job: Job) -> JobSpec:
+    def spec(self, job: Job) -> JobSpec:
         with (self._queue / f"{job.job}.work").open("rb") as file:
             described = json.loads(file.readline())
             submission = Submission(**described["submission"], body=file.read())

@@ -30,26 +30,26 @@ async def long_work(request: Request, kind: str, key: str | None = None) -> Resp
     context, job = context_of(request), new_job(kind, request.scope["request_id"])
     settings = context.settings
     submission = await receive(request, settings.max_body, openapi.BODIES[kind])
-    work = JobSpec(kind, submission, settings.data, settings.output, context.running, key)
-    result, wait = await to_thread.run_sync(_begin, context, job, work, limiter=context.quick_work)
+    spec = JobSpec(kind, submission, settings.data, settings.output, context.running, key)
+    result, wait = await to_thread.run_sync(_begin, context, job, spec, limiter=context.quick_work)
     location = {"Location": f"{request.scope['root_path']}/jobs/{job.job}"}
     if not wait:
         return json_response((job if result is None else job.done(result)).answer(), 202, location)
     return json_response(await _result(context, job, location) if result is None else result)
 
 
-def _begin(context: Context, job: Job, work: JobSpec) -> tuple[Answer | None, bool]:
+def _begin(context: Context, job: Job, spec: JobSpec) -> tuple[Answer | None, bool]:
     """Do the work if it is quick, and queue it otherwise. Returns any result, and whether the client waits."""
-    given, wait = work.options()
-    if work.kind == "bulk":
-        work = replace(work, model=context.store.resolve(given.get("model")))
+    given, wait = spec.options()
+    if spec.kind == "bulk":
+        spec = replace(spec, model=context.store.resolve(given.get("model")))
     try:
-        result = work.perform(given, context.store, quick=True)
+        result = spec.perform(given, context.store, quick=True)
     except TooSlowError:
         # With a key, an update that is started again after a crash still counts once.
-        context.jobs.submit(job, replace(work, key=work.key or job.job), context.settings.max_jobs)
+        context.jobs.submit(job, replace(spec, key=spec.key or job.job), context.settings.max_jobs)
         return None, wait
-    context.metrics.result(work.kind, as_dict(result))
+    context.metrics.result(spec.kind, as_dict(result))
     if not wait:
         with context.jobs.lock():
             context.jobs.put(job.done(result))

@@ -66,7 +66,7 @@ async def promote_model(request: Request) -> Response:
 
 
 def _promoted(context: Context, name: str, submission: Submission) -> Response:
-    check_known(given := submission.options("file"), ("model", "file")[: 1 + (submission.media != JSON)])
+    check_known(given := submission.options("file"), ("model",) if submission.media == JSON else ("model", "file"))
     if (given.get("model") is None) == (submission.media == JSON):
         raise OptionError('Give one thing: JSON such as {"model": "ID"}, or a model file as the body.')
     if submission.media == JSON:

@@ -60,3 +60,11 @@ export function curlLine(method, path, query, file) {
   else if (method !== "GET") words.push("-X", method);
   return [...words, forShell(address(path, query))].join(" ");
 }
+
+// The warnings that still hold after a refit, since they are about the rows and not the components.
+const DATA_CODES = new Set([
+  "columns_left_out", "rows_dropped", "totals_left_out", "values_filled", "land", "absent_chunks", "lines_skipped",
+]);
+
+export const aboutTheData = (answer) =>
+  (answer.notices ?? []).filter(({ code }) => DATA_CODES.has(code)).map(({ message }) => message);

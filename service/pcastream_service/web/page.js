@@ -1,6 +1,6 @@
 // The page's state, and what each control does.
 
-import { ask, curlLine, finished, send } from "./api.js";
+import { aboutTheData, ask, curlLine, finished, send } from "./api.js";
 import { drawLegend, drawScores, drawScree } from "./charts.js";
 import { byId, counted, html, percent, save, short } from "./dom.js";
 
@@ -63,7 +63,7 @@ async function keep(k) {
   const again = request && k > shown.scree.eigenvalues.length;
   const query = request?.query.source || request?.file ? { ...request.query, k } : refit;
   const answer = await (again ? fitted(query, request.file) : fitted(refit));
-  await show({ ...answer, warnings: [...new Set([...shown.notes, ...answer.warnings])] }, { query, file: request?.file });
+  await show({ ...answer, notes: [...new Set([...shown.notes, ...aboutTheData(answer)])], warnings: [...new Set([...shown.notes, ...answer.warnings])] }, { query, file: request?.file });
   byId("fit-form").elements.k.value = k;
 }
 
@@ -73,7 +73,7 @@ async function show(answer, request) {
   const sample = await ask("GET", "sample", { model, k: Math.min(k, MOST_AXES) }).catch((error) => {
     return { rows: [], scores: [], absent: error.message };
   });
-  const notes = warnings.filter((warning) => /^(Left out|Rows|Missing|Cells|Chunks|Skipped)/.test(warning));
+  const notes = answer.notes ?? aboutTheData(answer);
   shown = { model, name, n, request, notes, scree, sample, pasted: [], hiddenGroups: new Set() };
   byId("empty").hidden = true;
   byId("results").hidden = false;

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pcastream.errors import DataError, Notice, OptionError, SourceError, quoted
 from pcastream.options import ReadOptions
 from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT
-from pcastream.sources.shards.text_numbers import NumberStyle, readings, tidy
+from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, tidy
 
 _SEPARATORS = ",;\t| "
 _RECORDS_JUDGED = 2000
@@ -28,6 +28,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
+    """The layout of one text table."""
+
     delimiter: str
     style: NumberStyle
     lines_above: int  # the lines before the first row of data
@@ -60,7 +62,7 @@ def _filled(head: str, delimiter: str, lines_above: int, most: int) -> list[Reco
 
 
 def _usual_width(found: list[Record]) -> int:
-    # Titles come first, so the later lines count for more.
+    # A title has another width and comes first, so later lines get more votes.
     votes: Counter[int] = Counter()
     for number, record in enumerate(found):
         votes[len(record.cells)] += 1 + number
@@ -74,14 +76,14 @@ def _find_delimiter(head: str, lines_above: int) -> str:
             return 0, 0
         regular = [record.cells for record in found if len(record.cells) == width]
         cells = [tidy(cell) for row in regular[-20:] for cell in row[:200] if cell.strip()]
-        numeric = sum(bool(readings(cell)) for cell in cells) / max(1, len(cells))
+        numeric = sum(bool(decimal_marks(cell)) for cell in cells) / max(1, len(cells))
         # A comma or a space also lies inside numbers and text, so it must be the better reading by a margin.
         return len(regular) / len(found) * (0.1 + numeric) * {",": 0.6, " ": 0.2}.get(delimiter, 1), width
 
     best = max(_SEPARATORS, key=merit)
     lines = [tidy(line) for line in head.splitlines()[lines_above:][:60] if line.strip()]
-    one_column = len(lines) > 1 and all(readings(line) or line in NumberStyle().markers for line in lines[1:])
-    if one_column and best not in lines[0] and not readings(lines[0]):
+    one_column = len(lines) > 1 and all(decimal_marks(line) or line in NumberStyle().markers for line in lines[1:])
+    if one_column and best not in lines[0] and not decimal_marks(lines[0]):
         return ";"  # under a single name, 1,5 is one number
     return best if merit(best)[0] else ","
 
@@ -98,27 +100,27 @@ class _Head:
     def cells(self, record: Record) -> list[str]:
         return self._tidy[record.line]
 
-    def tallies(self, rows: list[Record]) -> list[tuple[int, int]]:
+    def kinds_by_column(self, rows: list[Record]) -> list[tuple[int, int]]:
         columns = zip(*map(self.cells, rows), strict=True) if rows else [()] * self.width
-        return [self.blanks.tally(column) for column in columns]
+        return [self.blanks.count_kinds(column) for column in columns]
 
     @cached_property
     def numeric(self) -> list[int]:
         """The columns that hold numbers, going by the later rows."""
         later = self.regular[len(self.regular) // 2 :][-200:]
-        return [i for i, (numbers, words) in enumerate(self.tallies(later)) if numbers and numbers >= words]
+        return [i for i, (numbers, words) in enumerate(self.kinds_by_column(later)) if numbers and numbers >= words]
 
-    def tally(self, record: Record) -> tuple[int, int]:
+    def count_kinds(self, record: Record) -> tuple[int, int]:
         cells = self.cells(record)
-        return self.blanks.tally(cells[i] for i in self.numeric if i < len(cells))
+        return self.blanks.count_kinds(cells[i] for i in self.numeric if i < len(cells))
 
     def _is_padded_title(self, record: Record) -> bool:
         """A title or a `key,value` line that a spreadsheet has padded to the table's width."""
         cells = self.cells(record)
-        return self.width > 2 and not any(cells[2:]) and not readings(cells[0])
+        return self.width > 2 and not any(cells[2:]) and not decimal_marks(cells[0])
 
     def _is_data(self, record: Record) -> bool:
-        numbers, words = self.tally(record)
+        numbers, words = self.count_kinds(record)
         return numbers > 0 and numbers >= words
 
     def split(self) -> tuple[Record | None, list[Record]]:
@@ -149,7 +151,7 @@ class _Head:
             after_a_gap = record.line > before.last_line + 1 and self.width <= 2
             if not (self._is_padded_title(before) or len(before.cells) < self.width or self.width <= 2):
                 break
-            if len(record.cells) == self.width and self.tally(record) == (0, len(self.numeric)):
+            if len(record.cells) == self.width and self.count_kinds(record) == (0, len(self.numeric)):
                 return at + 1 if after_a_gap or self.width > 2 else start
         return start
 
@@ -177,7 +179,7 @@ class _Head:
         return None
 
     def _is_units(self, record: Record) -> bool:
-        numbers, words = self.tally(record)
+        numbers, words = self.count_kinds(record)
         bracketed = any(re.fullmatch(r"\(.+\)|\[.+\]", cell) for cell in self.cells(record))
         # One word all along, such as Bad, is likelier an outage than a unit.
         found = {self.cells(record)[i] for i in self.numeric if i < len(record.cells)} - self.blanks.markers
@@ -213,7 +215,7 @@ class _Head:
         scale = len(top) > 2 and is_ordered(top) and not any(value % 1 for value in top)
         scale = scale and len(rows) > 1 and all(any(value % 1 for value in row) for row in rows)
         if (
-            self.tally(first)[1]
+            self.count_kinds(first)[1]
             or scale
             or (counts and (fractions or (top[0] == 0 and len(top) > 2 and unlike_the_rest)))
         ):
@@ -229,7 +231,7 @@ class _Head:
         for record in body:
             for cell in (self.cells(record)[i] for i in columns):
                 if "," in cell or "." in cell:
-                    votes[marks := readings(cell)] += 1
+                    votes[marks := decimal_marks(cell)] += 1
                     if marks == ".," and ("," in cell or self.delimiter == ";"):
                         doubtful = doubtful or (record.line, cell)
         if votes["."] or votes[","]:
@@ -256,8 +258,10 @@ def sniff(head: str, name: str, options: ReadOptions) -> Dialect:
     if not (body := [record for record in below if len(record.cells) == table.width]):
         raise DataError(f"{quoted(name)} has column names and no rows of data. Check the file, or set `header` false.")
 
-    tallies = table.tallies(body)
-    left_out = [None if numbers and numbers >= words else TEXT if words else EMPTY for numbers, words in tallies]
+    kinds_by_column = table.kinds_by_column(body)
+    left_out = [
+        None if numbers and numbers >= words else TEXT if words else EMPTY for numbers, words in kinds_by_column
+    ]
     names = header and [cell.strip() for cell in header.cells]
     trailing = not any(table.cells(record)[-1] for record in body)
     if names:

@@ -96,7 +96,7 @@ class CsvShard(FileShard):
         for batch in self._batches() if undecided else ():
             for i in sorted(undecided):
                 cells = pc.unique(batch.column(i)).cast(pa.binary()).to_pylist()
-                numbers, words = dialect.style.tally(tidy(cell.decode(errors="replace")) for cell in cells)
+                numbers, words = dialect.style.count_kinds(tidy(cell.decode(errors="replace")) for cell in cells)
                 if numbers or words:
                     reasons[i] = None if numbers >= words else TEXT
                     undecided.remove(i)

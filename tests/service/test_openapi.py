@@ -1,0 +1,53 @@
+"""The OpenAPI document is true to the service."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from helpers import correlated
+from serving import serving
+
+
+@pytest.fixture
+def own(tmp_path):
+    with serving(tmp_path) as server:
+        np.save(server.data / "x.npy", correlated(20, 3))
+        yield server
+
+
+def test_the_examples_work_in_order(own):
+    paths, statuses = own.get("/openapi.json").json()["paths"], []
+    for path, methods in paths.items():
+        for method, described in methods.items():
+            if body := described.get("requestBody"):
+                example = body["content"]["application/json"]["example"]
+                example = example | {"source": "x.npy"} if "source" in example else example
+                statuses.append(own.request(method, path.replace("{name}", "live"), json=example).status_code)
+    assert statuses == [200] * 7
+
+
+def test_schemathesis_finds_no_crash_and_no_departure(own, here):
+    own.answer("/fit", rows=correlated(20, 4).tolist(), targets=[3], k=2)
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{own.base_url}/openapi.json",
+        "--checks",
+        checks,
+    ]
+    command += ["--seed", "1", "--max-examples", "25", "--phases", "examples,fuzzing", "--suppress-health-check", "all"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:]
+    assert len(own.logged("request")) > 200
+
+
+def test_operations_and_schemas_have_readable_names(own):
+    document = own.get("/openapi.json").json()
+    ids = [described["operationId"] for methods in document["paths"].values() for described in methods.values()]
+    assert len(set(ids)) == len(ids)
+    assert {"fit", "project", "list_models"} <= set(ids)
+    assert {"Fit", "FitOrPlan", "Projection", "Problem"} <= set(document["components"]["schemas"])

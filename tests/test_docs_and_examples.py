@@ -1,0 +1,114 @@
+"""The docs' commands and the examples, run as they are written."""
+
+import doctest
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+
+import pcastream
+from helpers import ROOT, correlated, store
+from pcastream.sklearn import PCA
+from serving import serving
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def output(*command):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run([str(word) for word in command], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def example(name, *arguments):
+    return output(sys.executable, ROOT / "examples" / name, *arguments)
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def curl(line, server):
+    line = re.sub(r"http://127.0.0.1:8000|\$url", str(server.base_url), line)
+    assert output("sh", "-c", f"{line} --silent --fail --write-out '%{{http_code}}'").endswith("200")
+
+
+def test_the_tutorial():
+    for language, code in blocks("docs/tutorial.md"):
+        output(*((sys.executable, "-c") if language == "python" else ("sh", "-ec")), code)
+    assert pcastream.Workspace().model().k == 3
+    assert {path.stem for path in Path().glob("*.png")} == {"scree", "scores", "loadings"}
+    predicted = pd.read_csv("predicted.csv")
+    assert predicted.alcohol.corr(predicted.predicted_alcohol) > 0.6
+
+
+def test_the_curl_lines_the_client_and_the_monitor(here):
+    (iris := load_iris(as_frame=True).data).to_csv("iris.csv", index=False)
+    with serving(here) as server:
+        store(server.data / "x.zarr", iris)
+        for line in blocks("docs/service.md")[0][1].splitlines():
+            curl(line, server)
+        assert server.get("/models/live").json()["columns"] == list(iris.columns)
+        assert "[[0. 0.]]" in example("client.py", server.base_url, "x.zarr")
+        alarms = re.findall(r"Batch (\d+):.* for (\w+)", example("monitor.py", server.base_url))
+        assert alarms == [(str(batch), "sensor5") for batch in range(30, 35)]
+
+
+def test_the_demo(here, home):
+    assert "1,797 rows, 64 variables; k = 10 explains 73.8%" in example("digits.py")
+    lines = re.findall(r"  (curl .*)", (ROOT / "scripts/demo").read_text())
+    assert len(lines) == 3
+    with serving(here, HOME=home) as server:
+        for line in lines:
+            curl(line, server)
+
+
+def test_shrinking_embeddings():
+    *_, half, whole = (list(map(float, line.split())) for line in example("shrink_embeddings.py").splitlines()[2:])
+    assert min(half[1:3]) > 0.85
+    assert whole[2] > 0.98 > 0.6 > whole[3]
+
+
+def test_el_nino():
+    printed = example("el_nino.py")
+    assert float(re.search(r"index is ([\d.]+)\.", printed)[1]) > 0.9
+    assert "1998" in printed
+
+
+def test_single_cells():
+    assert "X_pca has shape (3000, 2)" in example("single_cell.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", [*(name for name in pcastream.__all__ if name != "Error"), "PCA"])
+def test_the_examples_in_the_docstrings(name):
+    x = correlated(100, 4)
+    names = {"pcastream": pcastream, "np": np, "PCA": PCA, "x": x, "model": pcastream.fit(x, k=2)}
+    thing, runner = PCA if name == "PCA" else getattr(pcastream, name), doctest.DocTestRunner()
+    for member in (thing, *(m for m in vars(thing).values() if inspect.isfunction(m) and m.__name__[0] != "_")):
+        assert member.__doc__
+        runner.run(doctest.DocTestParser().get_doctest(member.__doc__, dict(names), name, None, None))
+    assert runner.tries > runner.failures == 0
+
+
+def test_every_warning_code_is_listed():
+    source = "".join(path.read_text() for path in (ROOT / "pcastream").rglob("*.py"))
+    listed = (ROOT / "docs/service.md").read_text().partition("| about | codes |")[2].partition("##")[0]
+    assert set(re.findall(r'Notice\(\s*"(\w+)"', source)) == set(re.findall(r"`(\w+)`", listed))
