@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pcastream.disk.atomic import output_path
 from pcastream.model.public import Model, load, state_of, warn_all
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.operations.fit import fit_source
@@ -15,7 +16,6 @@ from pcastream.operations.project import write_projection
 from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
 from pcastream.options import FLAG, RunOptions
-from pcastream.sinks.choosing import output_path
 from pcastream.workspace.folder import WorkspaceFolder
 from pcastream.workspace.models import ModelStore
 from pcastream.workspace.names import DEFAULT

@@ -120,7 +120,7 @@ class Notice:
         return isinstance(other, Notice) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash(self.code)
+        return hash((self.code, self.fields.get("source")))
 
     def packed(self) -> list[Any]:
         return [self.code, self.template, self.fields]

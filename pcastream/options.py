@@ -8,6 +8,7 @@ import math
 import numbers
 import os
 import re
+import string
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from functools import cache
@@ -80,7 +81,13 @@ def _markers(value: Any) -> tuple[str, ...]:
 
 def _delimiter(value: Any) -> str:
     value = "\t" if value in ("tab", "\\t") else _text(value)
+    if value == "whitespace":
+        return value
     return _checked(value, len(value) == 1 and value.isascii() and value not in '"\r\n')
+
+
+def _quote(value: Any) -> str:
+    return _checked(value, _text(value) == "none" or (len(value) == 1 and value in string.punctuation))
 
 
 def _encoding(value: Any) -> str:
@@ -209,7 +216,11 @@ class ReadOptions(Options):
     dim: str | int | None = option(AXIS, "The axis of observations. Default: the first.")
     na: tuple[str, ...] = option(Kind(_markers, "a list of markers", _LIST_SCHEMA), "More markers of missing.", ())
     delimiter: str | None = option(
-        Kind(_delimiter, "one character, or tab", TEXT.schema), "The CSV separator. Default: detected."
+        Kind(_delimiter, "one character, tab or whitespace", TEXT.schema),
+        "The CSV separator, tab or whitespace. Default: detected.",
+    )
+    quote: str | None = option(
+        Kind(_quote, "one character, or none", TEXT.schema), 'The CSV quote, or none. Default: ".'
     )
     decimal: str | None = option(choice(".", ","), "The CSV decimal mark. Default: detected.")
     header: bool | None = option(FLAG, "Whether a CSV table starts with column names. Default: detected.")
@@ -255,12 +266,17 @@ class FitOptions(RunOptions, ReadOptions, SumOptions, DecomposeOptions):
 
 
 @dataclass(frozen=True)
-class UpdateOptions(RunOptions, ReadOptions, WeightOptions):
+class SourceOptions(RunOptions, ReadOptions):
     pass
 
 
 @dataclass(frozen=True)
-class ImportOptions(RunOptions, ReadOptions, ColumnOptions):
+class UpdateOptions(SourceOptions, WeightOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class ImportOptions(SourceOptions, ColumnOptions):
     pass
 
 
@@ -281,7 +297,7 @@ class ScoreOptions(Options):
 
 
 @dataclass(frozen=True)
-class ProjectOptions(RunOptions, ReadOptions, ScoreOptions):
+class ProjectOptions(SourceOptions, ScoreOptions):
     keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
 
 

@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from pcastream import api
 from pcastream.errors import OptionError, require
 from pcastream.model.public import Model, state_of
 from pcastream.stats import Array
+from pcastream.stats.spectrum import rounding_level
 
 require("sklearn", "sklearn")
 
@@ -126,11 +128,29 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self._n_features_out = k
         return self
 
+    def _as_edited(self) -> Model:
+        """The model with any edits to the fitted attributes, since people flip the signs of `components_`."""
+        state, edits = state_of(self.model_), dict[str, Any]()
+        if not np.array_equal(self.components_, state.spectrum.axes):
+            edits["axes"] = np.array(self.components_, float)
+        if not np.array_equal(self.mean_, self.model_.mean):
+            edits |= {"shift": np.array(self.mean_, float), "offset": np.zeros(state.p)}
+        if not np.array_equal(self.explained_variance_, state.spectrum.eigenvalues[: state.k]):
+            edits["roots"] = np.sqrt(self.explained_variance_)
+        if self.scale_ is not None and not np.array_equal(self.scale_, 1 / state.factors):
+            edits["factors"] = 1 / np.asarray(self.scale_)
+        if not edits:
+            return self.model_
+        linear_map = replace(state.linear_map, **edits)
+        edited = replace(state, spectrum=replace(state.spectrum, axes=linear_map.axes))
+        vars(edited)["linear_map"] = linear_map  # in place of the one that it would derive
+        return Model(edited)
+
     def transform(self, X: Any) -> Any:
         """(n_samples, n_components) scores. A Dask array gives a Dask array."""
         check_is_fitted(self)
         x = self._checked(X, reset=False)
-        return self.model_.project(x, whiten=self.whiten, dtype="float32" if x.dtype == np.float32 else "float64")
+        return self._as_edited().project(x, whiten=self.whiten, dtype="float32" if x.dtype == np.float32 else "float64")
 
     def inverse_transform(self, X: Any) -> Any:
         """(n_samples, n_features) rows in the original units, from their scores."""
@@ -138,8 +158,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if hasattr(X, "map_blocks"):
             rows = X.rechunk({1: -1})
             chunks = (rows.chunks[0], (self.model_.p,))
-            return rows.map_blocks(self.model_.reconstruct, self.whiten, chunks=chunks, meta=np.empty((0, 0)))
-        return self.model_.reconstruct(check_array(X), self.whiten)
+            return rows.map_blocks(self._as_edited().reconstruct, self.whiten, chunks=chunks, meta=np.empty((0, 0)))
+        return self._as_edited().reconstruct(check_array(X), self.whiten)
 
     def get_covariance(self) -> Array:
         """The covariance under probabilistic PCA, in the original units."""
@@ -148,16 +168,36 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         covariance = (self.components_.T * signal) @ self.components_ + self.noise_variance_ * np.eye(self.model_.p)
         return covariance if self.scale_ is None else covariance * np.outer(self.scale_, self.scale_)
 
+    def _standardised_model(self) -> tuple[Array, Array, Array]:
+        """Under probabilistic PCA, in scaled units: each component's variance, the noise's, and the scales."""
+        check_is_fitted(self)
+        floor = rounding_level(self.explained_variance_, self.model_.p, "exact")
+        variances = np.maximum(np.append(self.explained_variance_, self.noise_variance_), self.noise_variance_)
+        variances = np.where(variances > floor, variances, 0)
+        return variances[:-1], variances[-1], np.ones(self.model_.p) if self.scale_ is None else self.scale_
+
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance`."""
-        return np.linalg.pinv(self.get_covariance(), hermitian=True)
+        """The inverse of `get_covariance`, or where that is singular a generalised inverse."""
+        variances, noise, scales = self._standardised_model()
+        inverse, rest = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0), noise and 1 / noise
+        precision = (self.components_.T * (inverse - rest)) @ self.components_ + rest * np.eye(len(scales))
+        return precision / np.outer(scales, scales)
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's log-likelihood under probabilistic PCA."""
-        check_is_fitted(self)
-        u = np.asarray(validate_data(self, X, reset=False) - self.mean_)
-        volume = np.linalg.slogdet(self.get_covariance())[1] + u.shape[1] * np.log(2 * np.pi)
-        return -0.5 * (((u @ self.get_precision()) * u).sum(1) + volume)
+        """Each row's log-likelihood under probabilistic PCA, (n_samples,).
+
+        Directions without variance, such as a constant column, are left out. A row that departs along one gets -inf.
+        """
+        variances, noise, scales = self._standardised_model()
+        z = np.asarray(validate_data(self, X, reset=False) - self.mean_) / scales
+        axes, variances = self.components_[variances > 0], variances[variances > 0]
+        scores = z @ axes.T
+        residuals, others = ((z - scores @ axes) ** 2).sum(1), z.shape[1] - len(axes)
+        total = (scores**2 / variances).sum(1) + np.log(2 * np.pi * variances).sum() + 2 * np.log(scales).sum()
+        if noise:
+            return -0.5 * (total + residuals / noise + others * np.log(2 * np.pi * noise))
+        rounding = 1e-12 * ((z**2).sum(1) + variances.max(initial=0))
+        return np.where(residuals > rounding, -np.inf, -0.5 * total)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""

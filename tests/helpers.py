@@ -13,6 +13,8 @@ import pcastream
 from pcastream.cli import commands
 
 ROOT = Path(__file__).parent.parent
+# The small table that many faults are shown on. Its first eigenvalue is 7.0116.
+SMALL = np.array([[1.5, 2], [2.5, 7], [4, 1], [3, 3]])
 B = np.array([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
 
 

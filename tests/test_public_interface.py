@@ -13,7 +13,7 @@ from pcastream.options import FitOptions, ProjectOptions
 from pcastream_service.routes import analysis, fitting, jobs, models, operating, projecting
 from pcastream_service.settings import Settings
 
-READING = "dim na delimiter decimal header skip_rows encoding"
+READING = "dim na delimiter quote decimal header skip_rows encoding"
 RUNNING = "memory threads scheduler"
 FITTING = (
     "k variance center scale column_weights columns exclude weights missing half_life targets precision method label"
@@ -29,13 +29,13 @@ SIGNATURES = {
     "Workspace": "home=None",
     "Workspace.fit": "self, source, name='default', **options",
     "Workspace.model": "self, model='default'",
-    "Model.diagnose": "self, rows, k=None, alpha=0.01",
+    "Model.diagnose": "self, rows, k=None, alpha=0.01, **options",
     "Model.loadings": "self",
     "Model.plot_loadings": "self, *, x=1, y=2, ax=None",
     "Model.plot_scores": "self, rows=None, *, x=1, y=2, label=None, ax=None",
     "Model.plot_scree": "self, *, pve=True, ax=None",
-    "Model.predict": "self, rows, k=None",
-    "Model.project": "self, rows, k=None, whiten=False, dtype='float64'",
+    "Model.predict": "self, rows, k=None, **options",
+    "Model.project": "self, rows, k=None, whiten=False, dtype='float64', **options",
     "Model.reconstruct": "self, scores, whiten=False",
     "Model.refit": "self, **options",
     "Model.regression": "self, k=None",

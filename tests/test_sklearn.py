@@ -60,3 +60,12 @@ def test_dask_in_dask_out():
     scores = pca.fit_transform(da.from_array(X, (30, 4)))
     assert isinstance(scores, da.Array)
     assert_close(pca.inverse_transform(scores).compute(), X)
+
+
+@pytest.mark.parametrize("name", ["components_", "mean_", "explained_variance_"])
+def test_edits_of_the_fitted_attributes_count_as_they_do_in_scikit_learn(name):
+    ours, theirs = (kind(3, whiten=True).fit(X) for kind in (PCA, decomposition.PCA))
+    for pca in (ours, theirs):
+        getattr(pca, name)[0] *= -1 if name == "components_" else 2
+    assert_close(scores := ours.transform(X), theirs.transform(X))
+    assert_close(ours.inverse_transform(scores), theirs.inverse_transform(scores))

@@ -27,11 +27,11 @@ def _axes(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _draw(store: "ModelStore", model: str, kind: str, path: str | None, **options: Any) -> None:
     if path is not None:
-        from pcastream.disk.atomic import atomic_file
+        from pcastream.disk.atomic import atomic_file, output_path
         from pcastream.operations.describe import draw
 
         _, drawn = draw(store, model, kind, Path(path).suffix[1:].lower(), **options)
-        with atomic_file(Path(path), durable=False) as file:
+        with atomic_file(output_path(path), durable=False) as file:
             file.write(drawn)
 
 

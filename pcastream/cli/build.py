@@ -19,7 +19,7 @@ from pcastream.cli.arguments import (
     overwrite_flag,
 )
 from pcastream.cli.printing import headline, print_json, print_scree, print_table, printable, progress_bar, warn
-from pcastream.errors import OptionError
+from pcastream.errors import OptionError, listed
 from pcastream.options import FitOptions, ImportOptions, ProjectOptions, RunOptions, UpdateOptions, format_size
 
 if TYPE_CHECKING:
@@ -49,6 +49,11 @@ def _operations() -> Iterator["NamedOperations"]:
         yield NamedOperations(open_store(), env)
 
 
+def _how_read(table: Any) -> str:
+    header = f"header on line {table.header_line}" if table.header_line else "no header"
+    return f"{header}, data from line {table.first_line}, separator {table.delimiter!r}, decimal mark {table.decimal!r}"
+
+
 def _print_model(named: "Named", as_json: bool) -> None:
     answer = named.answer
     warn(answer.warnings)
@@ -57,7 +62,8 @@ def _print_model(named: "Named", as_json: bool) -> None:
         return
     click.echo(headline(answer.model, answer.name, answer.n, answer.p, answer.k, answer.explained))
     work = f"Read {answer.rows_read:,} rows" if answer.rows_read else "Read no rows"
-    click.echo(f"{work} in {answer.seconds:.2f} s\n")
+    how = f": {_how_read(answer.table)}" if answer.table else ""
+    click.echo(f"{work} in {answer.seconds:.2f} s{how}\n")
     print_scree(named.state.scree(), answer.k)
 
 
@@ -76,6 +82,8 @@ def _print_plan(plan: "PlanAnswer", as_json: bool) -> None:
         "memory": f"at most {format_size(plan.peak)}, of {format_size(plan.memory)} allowed",
         "cached": "yes" if plan.cached else "no",
     }
+    if plan.table:
+        rows |= {"table": _how_read(plan.table), "columns": listed(plan.table.columns)}
     print_table(("Plan", ""), rows.items(), left=(0, 1))
 
 
@@ -140,7 +148,7 @@ def merge(models: tuple[str, ...], name: str, as_json: bool) -> None:
 
     from pcastream.model.public import load
 
-    opened = [load(m) if m.endswith(".npz") and Path(m).is_file() else m for m in models]
+    opened = [load(m) if "://" in m or (m.endswith(".npz") and Path(m).is_file()) else m for m in models]
     with _operations() as operations:
         named = operations.merge(opened, name, RunOptions())
     _print_model(named, as_json)
@@ -157,9 +165,9 @@ def project(
     sources: tuple[str, ...], model: str | None, out: str | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
     """Project rows onto a model's components."""
+    from pcastream.disk.atomic import output_path
     from pcastream.operations import project as projecting
     from pcastream.operations.answers import projection_answer
-    from pcastream.sinks.choosing import output_path
 
     state, data, options = open_store().get(model), one_or_list(sources), given(options)
     with _environment(shows_progress=bool(out) or not sys.stdout.isatty()) as env:

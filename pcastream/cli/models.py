@@ -1,6 +1,5 @@
 """The commands that manage stored models."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -99,7 +98,7 @@ def import_(file: str, name: str | None, as_json: bool) -> None:
     """Check a model FILE, store it and point a name at it."""
     from pcastream.operations.manage import import_model
 
-    _print_tagged(import_model(open_store(), Path(file), quoted(file), name), as_json)
+    _print_tagged(import_model(open_store(), file, name), as_json)
 
 
 @models.command()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from pcastream.errors import StorageError
+from pcastream.errors import OptionError, StorageError
 
 PARTIAL = ".partial"
 
@@ -82,3 +82,10 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def output_path(out: str | os.PathLike[str]) -> Path:
+    text = os.fspath(out)
+    if "://" in text or "\0" in text or not text:
+        raise OptionError("The output must be a local path. Copy the result elsewhere afterwards.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (a bad ~ stays as it is)

@@ -1,5 +1,6 @@
 """The blocks of a pass, in order, each with its place among all the rows."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -50,8 +51,13 @@ def _shared_out(block: Block, rows: int, *, views: bool) -> Iterator[Block]:
             values = batch.values[low : low + rows]
             extras = {name: extra[low : low + rows] for name, extra in batch.extras.items()}
             part = Batch(values, extras, Counter() if low else batch.counts)
-            yield memory_block(start + low, part, 0 if views else 2 * getattr(values, "nbytes", 0))
+            yield memory_block(start + low, part, 0 if views else _held_bytes(part))
         start += len(batch)
+
+
+def _held_bytes(batch: Batch) -> int:
+    texts = (sum(map(sys.getsizeof, extra)) for extra in batch.extras.values() if extra.dtype == object)
+    return 2 * getattr(batch.values, "nbytes", 0) + sum(texts)
 
 
 class BlockIterator:

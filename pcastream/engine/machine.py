@@ -1,16 +1,13 @@
-"""The cores and memory at hand, and the BLAS's own threads."""
+"""The cores at hand, and the BLAS's own threads."""
 
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pcastream.options import RunOptions
-
-_CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def thread_limit(running: RunOptions) -> int:
@@ -19,19 +16,6 @@ def thread_limit(running: RunOptions) -> int:
     from dask.system import CPU_COUNT  # follows affinity and a container's quota
 
     return int(CPU_COUNT)
-
-
-def memory_limit(running: RunOptions) -> int:
-    """`memory`, or half of what the machine or the container has."""
-    if running.memory:
-        return running.memory
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(path.read_text()))
-    return int(min(limits)) // 2
 
 
 @cache

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from pcastream.engine.machine import memory_limit, thread_limit
+from pcastream.engine.machine import thread_limit
 from pcastream.errors import LimitError, Notice
 from pcastream.options import RunOptions, format_size
 from pcastream.sources.shards.base import Layout, Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
+from pcastream.sources.storage.memory import memory_limit
 
 # What the allocator and the BLAS keep for themselves, in all and for each thread.
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
@@ -97,7 +98,8 @@ def _pass_bytes(plan: Plan, needs: MemoryNeeds, source: Source, layouts: set[Lay
     if plan.shared and any(layout.streamed for layout in layouts):
         reading += 2 * threads * block * max(1.0, *(layout.row_bytes for layout in layouts))
     # Two rounds are alive at once, and each result is copied on its way to the writer.
-    results = 4 * threads * min(block, source.rows or block) * needs.output
+    longest = block if plan.shared else max(block, *(layout.longest for layout in layouts))
+    results = 4 * threads * min(longest, source.rows or longest) * needs.output
     computing = (threads + 2 * lazy) * (needs.thread(plan.tile) + THREAD_SLACK)  # Dask's results wait to be merged
     return reading + max(layout.shared for layout in layouts) + results + needs.driver + computing
 
@@ -111,11 +113,13 @@ def plan_pass(
 ) -> Plan:
     """The quickest plan that stays within `memory`. Refuses, with the least that would do, if there is none."""
     by_shard = [shard.layout(selection) for shard in source.shards]
-    layouts, memory, rows = set(by_shard), memory_limit(running), source.rows
+    layouts, memory, rows = set(by_shard), memory_limit(running.memory), source.rows
     parts = sum(
         layout.pieces or (sys.maxsize if shard.rows is None else -(-shard.rows // layout.band))
         for shard, layout in zip(source.shards, by_shard, strict=True)
     )
+    if needs.output:
+        needs = replace(needs, output=needs.output + max(layout.extra_bytes for layout in layouts))
     lazy, least = any(shard.lazy for shard in source.shards), math.inf
     beside = sum(column.overhead for column in side_columns.values())
     for threads, tile, rereads in _choices(most_threads_for(source, running), needs, any(a.divisible for a in layouts)):
@@ -125,6 +129,10 @@ def plan_pass(
         shared = parts < threads and not lazy
         plan = Plan(wanted, threads, min(tile, rows or tile), rereads, shared, memory, output=needs.output)
         during = _pass_bytes(plan, needs, source, layouts, parts) + beside
+        if needs.output and SLACK + during > memory and any(layout.longest > wanted for layout in layouts):
+            # A task would hold the results of a whole row group, so one thread streams it for the others.
+            plan = replace(plan, shared=True)
+            during = _pass_bytes(plan, needs, source, layouts, 1) + beside
         peak = int(SLACK + max(during, needs.afterwards))
         least = min(peak, least)
         if peak > memory:

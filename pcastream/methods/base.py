@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+import numpy as np
 
 from pcastream.engine import Progress
 from pcastream.engine.plan import Plan
@@ -16,6 +18,7 @@ from pcastream.rows.variables import Variables
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import ShardPrefix, Source
 from pcastream.stats import Array, Packed
+from pcastream.stats.fading import FadingMeans
 from pcastream.stats.sample import Sample
 from pcastream.stats.sums import DiagonalSums, unpack_sums
 
@@ -43,16 +46,20 @@ class PartialFit:
     sample: Sample
     rows: int  # that were read, whether or not they were used
     counts: Counter[Notice]
+    fading: FadingMeans | None = field(default=None, kw_only=True)  # under `half_life` with `missing` mean
 
     def pack(self) -> Packed:
         """All but the sample, which the cache stores apart."""
         meta, arrays = self.sums.pack()
+        if self.fading:
+            arrays["fading"] = np.stack([self.fading.mean, self.fading.log_weight])
         return meta | {"rows": self.rows, "counts": [[one.packed(), n] for one, n in self.counts.items()]}, arrays
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array], sample: Sample) -> "PartialFit":
         counts = Counter({Notice.unpacked(packed): n for packed, n in meta["counts"]})
-        return PartialFit(unpack_sums(meta, arrays), sample, meta["rows"], counts)
+        fading = FadingMeans(*arrays["fading"]) if "fading" in arrays else None
+        return PartialFit(unpack_sums(meta, arrays), sample, meta["rows"], counts, fading=fading)
 
 
 @dataclass(frozen=True, eq=False)

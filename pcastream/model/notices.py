@@ -20,7 +20,7 @@ def _column_notices(state: ModelState) -> Iterator[Notice]:
         return [state.variables.label(column) for column in np.flatnonzero(mask).tolist()]
 
     spreads = spectrum.spreads(state.sums, center=state.settings.center)[: state.p]
-    if state.settings.scale and (constant := labels(spreads == 0)):
+    if state.settings.scale and (constant := labels(spectrum.is_constant(state.sums, spreads))):
         yield Notice(
             "constant_columns",
             "Column {columns:listed} is constant, so `scale` leaves it as it is and it adds no variance.",
@@ -73,3 +73,14 @@ def diagnosis_notices(state: ModelState, k: int) -> list[Notice]:
         text = "Q has no limit: that needs every eigenvalue, and an iterative fit has only the leading ones."
         return [Notice("no_q_limit", text)]
     return []
+
+
+def choice_notices(state: ModelState, k: int | str | None) -> list[Notice]:
+    return kaiser_notices(state.n, state.p) if k == "kaiser" else []
+
+
+def kaiser_notices(n: int | None, p: int) -> list[Notice]:
+    if n is None or n >= p:
+        return []
+    text = "The rule kaiser does not suit fewer rows than variables, where it keeps noise too. Prefer gavish-donoho."
+    return [Notice("kaiser_unsuited", text)]

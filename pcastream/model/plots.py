@@ -67,9 +67,16 @@ def plot_scree(state: ModelState, *, pve: bool = True, ax: Any = None) -> Any:
 
 
 def plot_scores(
-    state: ModelState, scores: Any = None, label: Any = None, *, x: int = 1, y: int = 2, ax: Any = None
+    state: ModelState,
+    scores: Any = None,
+    label: Any = None,
+    name: Any = None,
+    *,
+    x: int = 1,
+    y: int = 2,
+    ax: Any = None,
 ) -> Any:
-    pair, name = _pair(state, x, y), getattr(label, "name", None)
+    pair = _pair(state, x, y)
     if scores is None:
         scores = state.sample_scores(max(pair) + 1)
         if label is not None:

@@ -1,11 +1,13 @@
 """The results of projecting some rows."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from pcastream.rows.arrays import concatenated
+from pcastream.errors import DataError, listed
+from pcastream.rows.arrays import concatenated, to_array
 from pcastream.stats import Array
 
 
@@ -43,3 +45,25 @@ class Projection:
         for name, column in zip(self.targets, () if self.predictions is None else self.predictions.T, strict=False):
             columns[f"predicted_{name}"] = column
         return columns
+
+
+def scores_in_order(scores: Any, k: int) -> Array:
+    """Labelled scores as a plain array on the leading components, with 0 for each component that they lack."""
+    numbers = None
+    if hasattr(scores, "dims") and "component" in scores.coords:
+        scores = scores if "component" in scores.dims else scores.expand_dims("component")
+        scores, numbers = scores.transpose(..., "component"), scores["component"].to_numpy().tolist()
+    elif hasattr(scores, "iloc"):
+        labels = scores.axes[-1]
+        if named := [label for label in labels if re.fullmatch(r"PC\d+", str(label))]:
+            scores, numbers = scores[list(dict.fromkeys(named))], [int(label[2:]) for label in named]
+        elif labels.name == "component":
+            numbers = labels.tolist()
+    values = to_array(scores)
+    if not numbers or not all(isinstance(number, int) for number in numbers) or numbers == list(range(len(numbers))):
+        return values
+    if len(set(numbers)) < len(numbers) or not 1 <= min(numbers) <= max(numbers) <= k:
+        raise DataError(f"The scores are of the components {listed(numbers)}. Give each at most once, from 1 to {k}.")
+    ordered = np.zeros((*values.shape[:-1], max(numbers)), values.dtype)
+    ordered[..., np.array(numbers) - 1] = values
+    return ordered

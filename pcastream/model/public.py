@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pcastream.disk.atomic import output_path
 from pcastream.errors import DataError, InputError, Notice, quoted, require
 from pcastream.model.file import load_model, save_model, write_model
 from pcastream.model.old_pickles import migrated
+from pcastream.model.projection import scores_in_order
 from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.state import ModelState
 from pcastream.options import COUNT, FLAG, ScoreOptions
+from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
 from pcastream.stats import Array
 from pcastream.stats.analysis import Loadings, Regression
@@ -164,7 +167,9 @@ class Model:
         """
         return self._state.loadings()
 
-    def project(self, rows: Any, k: int | None = None, whiten: bool = False, dtype: Any = "float64") -> Any:
+    def project(
+        self, rows: Any, k: int | None = None, whiten: bool = False, dtype: Any = "float64", **options: Any
+    ) -> Any:
         """The scores of some rows.
 
         Parameters
@@ -176,6 +181,8 @@ class Model:
         whiten : bool
             Give each score unit variance.
         dtype : "float64" or "float32"
+        **options
+            The reading and running options, such as `dim` or `delimiter`.
 
         Returns
         -------
@@ -187,7 +194,7 @@ class Model:
         (5, 2)
         """
         projector = Projector(self._state, ScoreOptions.parse({"k": k, "whiten": whiten, "dtype": dtype}))
-        return self._apply(projector.scores, rows, lazy=True)
+        return self._apply(projector.scores, rows, options, {"component": np.arange(1, projector.k + 1)})
 
     def reconstruct(self, scores: Any, whiten: bool = False) -> Array:
         """Rows in the original units, from their scores.
@@ -195,7 +202,8 @@ class Model:
         Parameters
         ----------
         scores : (m, j) or (j,) array
-            On the leading j components, for any j up to k.
+            On the leading j components, for any j up to k. Columns named `PC2` and so on, or a coordinate
+            `component`, say which components they are on.
         whiten : bool
             Whether the scores were whitened.
 
@@ -208,7 +216,11 @@ class Model:
         >>> model.reconstruct(model.project(x)).shape
         (100, 4)
         """
-        given = scores if isinstance(scores, Rows) else Rows(scores if is_in_memory(scores) else np.asarray(scores))
+        given = (
+            scores
+            if isinstance(scores, Rows)
+            else Rows(scores if is_in_memory(scores) else scores_in_order(scores, self.k))
+        )
         if given.named or not 1 <= given.schema.width <= self.k:
             raise DataError(f"Each row of scores must be a list of 1 to {self.k} numbers, as the model has k={self.k}.")
         values = given.matrix().astype(np.float64)
@@ -219,7 +231,7 @@ class Model:
             raise DataError("The scores are too large: their rows overflow float64. Check them.")
         return rows[0] if given.single else rows
 
-    def diagnose(self, rows: Any, k: int | None = None, alpha: float = 0.01) -> Diagnosis:
+    def diagnose(self, rows: Any, k: int | None = None, alpha: float = 0.01, **options: Any) -> Diagnosis:
         """Judge rows against the fitted ones, by Hotelling's T² and the residual Q.
 
         Parameters
@@ -230,6 +242,8 @@ class Model:
             The leading components to use. Q measures what they leave.
         alpha : float
             The share of normal rows that each limit flags.
+        **options
+            As in `project`.
 
         Returns
         -------
@@ -243,7 +257,7 @@ class Model:
         """
         projector = Projector(self._state, ScoreOptions.parse({"k": k, "alpha": alpha, "diagnose": True}))
         warn_all(projector.notices)
-        z = self._apply(self._state.linear_map.standardised, rows)
+        z = self._apply(self._state.linear_map.standardised, rows, options)
         found = self._state.diagnose(np.atleast_2d(z), projector.k, projector.options.alpha)
         if z.ndim == 2:
             return found
@@ -271,24 +285,31 @@ class Model:
         """
         return deepcopy(self._state.regression(None if k is None else COUNT("k", k)))
 
-    def predict(self, rows: Any, k: int | None = None) -> Any:
-        """The (m, targets) predictions of `regression(k)`, for rows as `project` takes them.
+    def predict(self, rows: Any, k: int | None = None, **options: Any) -> Any:
+        """The (m, targets) predictions of `regression(k)`, for rows and options as `project` takes them.
 
         Examples
         --------
         >>> pcastream.fit(x, targets=[3]).predict(x[:5]).shape
         (5, 1)
         """
-        return self._apply(self._state.predictor(None if k is None else COUNT("k", k)), rows, lazy=True)
+        return self._apply(
+            self._state.predictor(None if k is None else COUNT("k", k)),
+            rows,
+            options,
+            {"target": self._state.variables.targets},
+        )
 
-    def _apply(self, function: Callable[[Any], Array], rows: Any, *, lazy: bool = False) -> Any:
-        if is_in_memory(rows := as_one_row(rows, self._state.variables)):
+    def _apply(
+        self, function: Callable[[Any], Array], rows: Any, options: dict[str, Any], axis: dict[str, Any] | None = None
+    ) -> Any:
+        if is_in_memory(rows := as_one_row(rows, self._state.variables)) and not options:
             held = Rows(rows, self._state.variables.grid)
             result = apply_to_rows(function, held, self._state)
             return result[0] if held.single else result
         from pcastream.operations.project import apply_to_source
 
-        result, notices = apply_to_source(function, rows, self._state, lazy=lazy)
+        result, notices = apply_to_source(function, rows, self._state, options, axis)
         warn_all(notices, stacklevel=4)
         return result
 
@@ -337,7 +358,7 @@ class Model:
         >>> pcastream.load("model.npz") == model
         True
         """
-        save_model(self._state, Path(path))
+        save_model(self._state, output_path(path))
 
     def plot_scree(self, *, pve: bool = True, ax: Any = None) -> Any:
         """Draw the scree, and return its matplotlib axes.
@@ -365,8 +386,8 @@ class Model:
             Rows as `project` takes them. Default: the sample that the fit took.
         x, y : int
             The components, from 1.
-        label : (m,), optional
-            A value for each of `rows`, which colours it.
+        label : optional
+            A column of `rows`, or a value for each of them, which colours it.
         ax : matplotlib axes, optional
 
         Examples
@@ -375,7 +396,13 @@ class Model:
         """
         from pcastream.model.plots import plot_scores
 
-        return plot_scores(self._state, None if rows is None else self.project(rows), label, x=x, y=y, ax=ax)
+        name = label if isinstance(label, str) else getattr(label, "name", None)
+        if rows is not None and (isinstance(label, str | int) or labels_of(label) is not None):
+            from pcastream.operations.project import read_labels
+
+            label, notices = read_labels(self._state, rows, label)
+            warn_all(notices)
+        return plot_scores(self._state, None if rows is None else self.project(rows), label, name, x=x, y=y, ax=ax)
 
     def plot_loadings(self, *, x: int = 1, y: int = 2, ax: Any = None) -> Any:
         """Draw a correlation circle, the largest contributors or a field's maps, and return the matplotlib axes.
@@ -434,7 +461,7 @@ def state_of(model: Model) -> ModelState:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open the model file at `path`, which `Model.save` or `pcastream models export` wrote.
+    """Open the model file at a local path or an s3:// URL, which `Model.save` or `pcastream models export` wrote.
 
     Examples
     --------
@@ -442,4 +469,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     >>> pcastream.load("model.npz").k
     2
     """
+    if "://" in os.fspath(path):
+        from pcastream.operations.model_files import read_model
+
+        return Model(read_model(os.fspath(path)))
     return Model(load_model(Path(path), quoted(os.fspath(path))))

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import OptionError
+from pcastream.model.magnitudes import check_magnitudes
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
 from pcastream.rows.variables import Variables
-from pcastream.stats import spectrum
 from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
 from pcastream.stats.sums import Sums
@@ -32,8 +32,7 @@ def solve(
     check_request(variables, settings, choice.k)
     if sums.n:
         sums.check_usable()
-    # Under a half-life, the spread of a column that has come to rest dwindles without end.
-    spectrum.check_magnitudes(sums, center=settings.center, scale=settings.scale and settings.half_life is None)
+    check_magnitudes(sums, settings, variables.p)
     return with_chosen_k(ModelState(variables, sums, settings, decompose(sums, settings, variables.p)), choice)
 
 

@@ -16,6 +16,8 @@ from pcastream.errors import Notice
 from pcastream.model.projection import Projection
 from pcastream.model.state import ModelState
 from pcastream.options import ModelSettings
+from pcastream.rows.schema import TableReading
+from pcastream.rows.variables import Variables
 
 _MOST_ITEMS_IN_A_NOTICE = 100
 
@@ -74,6 +76,16 @@ class _ModelShape(Answer):
     explained: float
 
 
+class TableAnswer(Answer):
+    """How a text table was read: for several shards, the first. Lines count from 1."""
+
+    delimiter: str
+    decimal: str
+    header_line: int | None
+    first_line: int
+    columns: list[str]  # the variables, by name or else by position
+
+
 class FitAnswer(_ModelShape, kw_only=True):
     """A model that was made. `cached` is true when no data was read."""
 
@@ -82,6 +94,7 @@ class FitAnswer(_ModelShape, kw_only=True):
     rows_read: int
     seconds: float
     warnings: list[str]
+    table: TableAnswer | UnsetType = UNSET
     notices: list[NoticeAnswer] | UnsetType = UNSET
 
 
@@ -98,6 +111,7 @@ class PlanAnswer(_Warns):
     threads: int
     memory: int
     peak: int
+    table: TableAnswer | UnsetType = UNSET
 
 
 class ScreeAnswer(_MayWarn):
@@ -244,6 +258,10 @@ def model_shape(state: ModelState, name: str | None) -> dict[str, Any]:
     explained = float(state.scree().cumulative[state.k - 1])
     shape = {"n": state.n, "p": state.p, "k": state.k, "columns": state.variables.columns}
     return {"model": state.id, "name": name, "explained": explained, **shape}
+
+
+def table_answer(reading: TableReading | None, variables: Variables) -> TableAnswer | UnsetType:
+    return TableAnswer(*reading, list(map(variables.label, range(variables.p)))) if reading else UNSET
 
 
 def fit_answer(state: ModelState, name: str, rows_read: int, started: float, notices: list[Notice]) -> FitAnswer:

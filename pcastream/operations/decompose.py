@@ -4,13 +4,14 @@ from functools import partial
 
 from pcastream.disk import archive
 from pcastream.disk.hashing import content_hash
-from pcastream.engine.machine import blas_threads, memory_limit, thread_limit
+from pcastream.engine.machine import blas_threads, thread_limit
 from pcastream.engine.plan import SLACK, too_little_memory
 from pcastream.methods.covariance.reducer import FEWER_COLUMNS
 from pcastream.model.settings import column_factors, pack_settings
 from pcastream.model.solving import Decomposer
 from pcastream.operations.environment import QUICK_VARIABLES, Environment
 from pcastream.options import ModelSettings, RunOptions
+from pcastream.sources.storage.memory import memory_limit
 from pcastream.stats import spectrum
 from pcastream.stats.sums import Sums
 from pcastream.workspace.cache import ALGORITHM, Cache
@@ -24,7 +25,7 @@ def decomposer(running: RunOptions, env: Environment, held: int = 0, *, cached: 
     def decompose(sums: Sums, settings: ModelSettings, p: int) -> spectrum.Spectrum:
         env.check_quick(slow=p > QUICK_VARIABLES)
         needed = spectrum.decomposition_bytes(p, "error" if sums.pairs is None else "mean") + held + SLACK
-        if p > _ALWAYS_FITS and needed > (memory := memory_limit(running)):
+        if p > _ALWAYS_FITS and needed > (memory := memory_limit(running.memory)):
             raise too_little_memory(needed, memory, FEWER_COLUMNS)
         with blas_threads(thread_limit(running)):
             return spectrum.decompose(sums, column_factors(settings, sums, p), center=settings.center)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pcastream.errors import ModelFileError, ModelNotFoundError, Notice
 from pcastream.model.file import load_scree
+from pcastream.model.notices import kaiser_notices
 from pcastream.model.settings import plain_settings
 from pcastream.operations.answers import (
     ListedModel,
@@ -29,6 +30,8 @@ def describe_scree(store: ModelStore, model: str | None) -> tuple[ScreeAnswer, i
     if absent := meta["p"] - len(found.eigenvalues):
         text = "An iterative fit finds only the leading eigenvalues. The other {count:,} are absent."
         notices.append(Notice("eigenvalues_absent", text, count=absent))
+    else:
+        notices += kaiser_notices(meta["n"] or None, meta["p"])
     return ScreeAnswer(meta["id"], meta["n"] or None, meta["k"], **vars(found), **warned(notices, always=False)), meta[
         "p"
     ]

@@ -7,6 +7,7 @@ from pcastream.engine import Progress, no_progress
 from pcastream.errors import Notice
 from pcastream.model.notices import model_notices
 from pcastream.model.state import ModelState
+from pcastream.rows.schema import TableReading
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.workspace.cache import Cache
 
@@ -39,6 +40,7 @@ class Outcome:
     work_notices: Sequence[Notice] = ()
     rows_read: int = 0
     origin: str | None = None  # a hash of the stored source that was fitted, which stays the same while that grows
+    reading: TableReading | None = None
 
     @property
     def notices(self) -> list[Notice]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import Notice, counted
-from pcastream.operations.answers import PlanAnswer, warned
+from pcastream.model.notices import choice_notices
+from pcastream.operations.answers import PlanAnswer, table_answer, warned
 from pcastream.operations.decompose import decomposer
 from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outcome
 from pcastream.operations.fit_cache import FitCache
@@ -21,10 +22,10 @@ def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outco
     setup = FitSetup(data, FitOptions.parse(options), env.paths)
     source, cache = setup.source, _cache_for(setup, env)
     if hit := cache and cache.find():
-        (method, found, notices), rows_read = hit, 0
+        (method, found, notices, reading), rows_read = hit, 0
     else:
         env.check_quick(slow=cache is not None or source.schema.width > QUICK_VARIABLES)
-        method, notices = type(setup.method), setup.notices()
+        method, notices, reading = type(setup.method), setup.notices(), source.schema.reading
         if cache:
             found, rows_read = setup.method.run(env.progress, cache.furthest_checkpoint(), cache.offer)
             cache.store(found)
@@ -35,11 +36,17 @@ def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outco
     sample, read_labels = finished_sample(setup, found, env)
     if read_labels:
         rows_read = rows_read or found.fit.rows
-    notices += counted(found.fit.counts + Counter({LAND: len(found.land)}))
+    notices += setup.settings_notices + counted(found.fit.counts + Counter({LAND: len(found.land)}))
     if isinstance(label := setup.options.label, str) and label in (found.variables.columns or ()):
         text = "The label {label:quoted} is one of the variables too. If it should not be, `exclude` it."
         notices.append(Notice("label_is_a_variable", text, label=label))
-    return Outcome(state.with_sample(sample), notices, rows_read, _origin(source))
+    return Outcome(
+        state.with_sample(sample),
+        [*notices, *choice_notices(state, setup.options.k)],
+        rows_read,
+        _origin(source),
+        reading,
+    )
 
 
 def plan_fit(data: Any, options: Mapping[str, Any], env: Environment) -> PlanAnswer:
@@ -59,6 +66,7 @@ def plan_fit(data: Any, options: Mapping[str, Any], env: Environment) -> PlanAns
         threads=plan.threads,
         memory=plan.memory,
         peak=plan.peak,
+        table=table_answer(source.schema.reading, variables),
         **warned(setup.notices()),
     )
 

@@ -18,6 +18,7 @@ from pcastream.methods.choosing import METHODS, choose_method
 from pcastream.operations.fit_setup import FitSetup
 from pcastream.options import FitOptions, ModelSettings, ReadOptions, SumOptions
 from pcastream.rows.land import without_land
+from pcastream.rows.schema import TableReading
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import stored
 from pcastream.sources.shards.side_column import SideColumn, memory_column
@@ -60,8 +61,8 @@ class FitCache:
         self._label = setup.options.label if isinstance(setup.options.label, str | int) else None
         self._saved_at = time.monotonic()
 
-    def find(self) -> tuple[type[Method], Checkpoint, list[Notice]] | None:
-        """The method, the checkpoint and the notices of the source as it is now."""
+    def find(self) -> tuple[type[Method], Checkpoint, list[Notice], TableReading | None] | None:
+        """The method and the checkpoint of the source as it is now, its notices, and how a text table was read."""
         for method in METHODS:
             if self._options.method not in ("auto", method.name) or not (
                 entry := self._read(self._name(method), method)
@@ -74,7 +75,12 @@ class FitCache:
                 and self._still_holds(found, meta, whole=True)
                 and meta["settings"] == self._resolved_key(method, found)
             ):
-                return method, found, list(map(Notice.unpacked, meta["notices"]))
+                return (
+                    method,
+                    found,
+                    list(map(Notice.unpacked, meta["notices"])),
+                    meta["reading"] and TableReading(*meta["reading"]),
+                )
         return None
 
     def furthest_checkpoint(self) -> Checkpoint | None:
@@ -130,6 +136,7 @@ class FitCache:
             "method": setup.method.name,
             "prefixes": found.prefixes,
             "notices": [notice.packed() for notice in setup.resolver.notices],
+            "reading": setup.source.schema.reading,
             "masks": setup.resolver.masks,
             "label": self._label,
             "labels": None if sample.labels is None else sample.labels.tolist(),
@@ -172,7 +179,7 @@ class FitCache:
             return False
         try:
             for path, fingerprint in meta["masks"].items():
-                if stored("columns", path, None, found.variables.grid, setup.paths)[1] != fingerprint:
+                if stored("columns", path, None, found.variables.grid, setup.paths, [])[1] != fingerprint:
                     return False
             if not has_weights:
                 return True

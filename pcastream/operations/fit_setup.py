@@ -11,7 +11,7 @@ from pcastream.methods.choosing import choose_method
 from pcastream.model.solving import check_request
 from pcastream.options import FitOptions, ModelSettings
 from pcastream.rows.variables import Variables
-from pcastream.sources.columns.per_column import column_weights
+from pcastream.sources.columns.per_column import column_weights, latitude_weights
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_source
 from pcastream.sources.shards.side_column import SideColumn
@@ -25,9 +25,10 @@ class FitSetup:
         self.options, self.paths = options, paths
         self.source = open_source(data, options, paths)
         self.resolver = ColumnResolver(self.source, paths)
+        self.settings_notices: list[Notice] = []  # apart from the resolver's, which are cached with the sums
 
     def settings_for(self, variables: Variables) -> ModelSettings:
-        weights = column_weights(self.options.column_weights, variables, self.paths)
+        weights = column_weights(self.options.column_weights, variables, self.paths, self.settings_notices)
         return replace(self.options.part(ModelSettings), column_weights=weights)
 
     @cached_property
@@ -42,8 +43,10 @@ class FitSetup:
         variables = self.resolver.variables(options, weights)
         may_have_land = variables.grid is not None and all(shard.may_hold_nan or source.na for shard in source.shards)
         # Check `column_weights` now if possible. Where there may be land, its length is known only after the pass.
-        if not may_have_land or (isinstance(options.column_weights, str) and options.column_weights == "coslat"):
+        if not may_have_land:
             self.settings_for(variables)
+        elif isinstance(options.column_weights, str) and options.column_weights == "coslat":
+            latitude_weights(variables.grid)
         check_request(variables, options, options.k)
         label = self.label if isinstance(self.label, int) else None
         data = FitInput(source, variables, options, self.settings_for, weights, label, may_have_land)

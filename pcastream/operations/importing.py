@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pcastream.disk.atomic import output_path
 from pcastream.engine.map_rows import RowMapper
 from pcastream.engine.plan import MemoryNeeds
 from pcastream.errors import ConflictError, DataError, OptionError, SourceError, quoted
@@ -16,7 +17,6 @@ from pcastream.options import ImportOptions, ReadOptions
 from pcastream.rows.pipeline import marking
 from pcastream.rows.schema import Schema
 from pcastream.rows.variables import Variables
-from pcastream.sinks.choosing import output_path
 from pcastream.sinks.zarr_store import append_rows, write_rows
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.conventions.imported import IMPORTED, imported_attributes
@@ -72,7 +72,7 @@ def import_source(data: Any, path: str, given: Mapping[str, Any], env: Environme
     p, dtype = len(columns), _dtype(source)
     buffers = 5 * max(_CHUNK_BYTES, 8 * p)
     needs = MemoryNeeds(max(1, min(16384, (1 << 19) // p)), thread=lambda _: 0, driver=buffers, output=8 * p)
-    mapper = RowMapper(source, Selection(columns), {}, needs, options)
+    mapper = RowMapper(source, Selection(columns, judges_edges=True), {}, needs, options)
     blocks = (rows for rows, _ in mapper.map(marking(source.na), _owned, env.progress))
     if variables:
         before, n = append_rows(out, blocks)

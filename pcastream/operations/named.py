@@ -9,7 +9,7 @@ from pcastream.disk.hashing import digest
 from pcastream.errors import ConflictError, Notice, OptionError
 from pcastream.model.public import Model, state_of
 from pcastream.model.state import ModelState
-from pcastream.operations.answers import FitAnswer, PlanAnswer, fit_answer
+from pcastream.operations.answers import FitAnswer, PlanAnswer, fit_answer, table_answer
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.operations.fit import fit_source, plan_fit
 from pcastream.operations.merge import merge_models
@@ -121,7 +121,9 @@ class NamedOperations:
             )
             notices.append(Notice("name_moved", text, name=pointer.name, former=former.model, updates=former.updates))
         self.store.put(outcome.state, pointer)
-        return Named(fit_answer(outcome.state, pointer.name, outcome.rows_read, started, notices), outcome.state)
+        answer = fit_answer(outcome.state, pointer.name, outcome.rows_read, started, notices)
+        answer.table = table_answer(outcome.reading, outcome.state.variables)
+        return Named(answer, outcome.state)
 
 
 def _pointer(name: str, outcome: Outcome) -> Pointer:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError
+from pcastream.errors import DataError, Notice, OptionError
+from pcastream.model.notices import choice_notices
 from pcastream.model.solving import solve
 from pcastream.operations.decompose import decomposer
 from pcastream.operations.environment import Environment, Outcome
@@ -19,11 +20,14 @@ from pcastream.options import (
     ScaleSettings,
     whole,
 )
+from pcastream.rows.labels import order_by_label
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import column_weights
-from pcastream.sources.columns.reading import open_side_column, read_whole
+from pcastream.sources.columns.reading import open_side_column, read_whole, row_labels
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_source
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.stats import Array
 from pcastream.stats.spectrum import covariance_sums
 
 
@@ -42,18 +46,28 @@ def fit_covariance(sigma: Any, options: Mapping[str, Any], env: Environment) -> 
         raise DataError(
             f"A covariance must be a square matrix, and this has more rows than its {len(columns)} columns."
         )
-    if isinstance(mean, str) and "," in mean:
-        mean = mean.split(",")
-    try:
-        mean = None if mean is None else np.array(open_side_column(mean, "mean", paths).whole(), np.float64)
-    except (ValueError, TypeError) as error:
-        raise error if hasattr(error, "code") else DataError("`mean` must be numbers, one for each variable.") from None
-    sums = covariance_sums(matrix, mean, None if n is None else whole(2)("n", n))
+    names, notices = source.schema.names and tuple(source.schema.names[i] for i in columns), list[Notice]()
+    if (labels := row_labels(source)) and len(matrix) == len(columns):
+        order = order_by_label("covariance", labels.whole(), names, notices)
+        matrix = matrix if order is None else matrix[order]
+    sums = covariance_sums(matrix, _mean(mean, names, paths, notices), None if n is None else whole(2)("n", n))
     del matrix
     if not choice.center and n is None:
         raise OptionError("`center` false needs the number of rows, and this covariance came without. Give `n`.")
-    names = source.schema.names
-    variables = Variables.plain(len(columns), names and tuple(names[i] for i in columns))
+    variables = Variables.plain(len(columns), names)
     settings = ModelSettings(**vars(choice.part(ScaleSettings)))
-    settings = replace(settings, column_weights=column_weights(choice.column_weights, variables, paths))
-    return Outcome(solve(variables, sums, settings, choice, decompose))
+    settings = replace(settings, column_weights=column_weights(choice.column_weights, variables, paths, notices))
+    state = solve(variables, sums, settings, choice, decompose)
+    return Outcome(state, notices + choice_notices(state, choice.k))
+
+
+def _mean(given: Any, names: tuple[str, ...] | None, paths: PathPolicy, notices: list[Notice]) -> "Array | None":
+    if given is None:
+        return None
+    column = open_side_column(given.split(",") if isinstance(given, str) and "," in given else given, "mean", paths)
+    values, index = column.whole(), column.index()
+    order = order_by_label("mean", index and index.whole(), names, notices)
+    try:
+        return np.array(values if order is None else values[order], np.float64)
+    except (ValueError, TypeError):
+        raise DataError("`mean` must be numbers, one for each variable.") from None

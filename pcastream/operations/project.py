@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pcastream.engine.machine import memory_limit
 from pcastream.engine.map_rows import map_lazily
 from pcastream.errors import DataError, LimitError, Notice, OptionError, listed, require
 from pcastream.model.projection import Projection
@@ -19,16 +18,18 @@ from pcastream.model.state import ModelState
 from pcastream.operations.answers import WrittenAnswer, warned
 from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
-from pcastream.options import ProjectOptions, ReadOptions, ScoreOptions
+from pcastream.options import ProjectOptions, ReadOptions, ScoreOptions, SourceOptions
 from pcastream.rows.arrays import concatenated
 from pcastream.rows.memory import Rows
 from pcastream.sinks.choosing import write_projections
 from pcastream.sinks.header import Header
-from pcastream.sources.columns.reading import read_whole
+from pcastream.sources.columns.reading import column_of, read_whole
+from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.formats.zarr.metadata import is_group
 from pcastream.sources.opening import open_source
 from pcastream.sources.source import Source
 from pcastream.sources.storage.location import Upload
+from pcastream.sources.storage.memory import memory_limit
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 
@@ -50,7 +51,7 @@ def project(
         return apply_to_rows(projector, data, state), projector.notices
     parsed = ProjectOptions.parse(options)
     projector, matched = Projector(state, parsed, contributions=contributions), MatchedSource(state, data, parsed, env)
-    parts, room = [], memory_limit(parsed) / _BYTES_FOR_A_NUMBER_IN_JSON
+    parts, room = [], memory_limit(parsed.memory) / _BYTES_FOR_A_NUMBER_IN_JSON
     for part in _projections(matched, projector):
         parts.append(part)
         if (room := room - part.scores.size - sum(array.size for array in part.contributions.values())) < 0:
@@ -61,23 +62,39 @@ def project(
 
 
 def apply_to_source(
-    function: Callable[[Any], Array], data: Any, state: ModelState, *, lazy: bool
+    function: Callable[[Any], Array],
+    data: Any,
+    state: ModelState,
+    options: Mapping[str, Any],
+    axis: dict[str, Any] | None,
 ) -> tuple[Any, list[Notice]]:
-    """One array, for the Model's methods. With `lazy`, Dask gives Dask and xarray gives xarray."""
-    matched = MatchedSource(state, data, ProjectOptions(), Environment())
+    """One array, for the Model's methods.
+
+    With `axis`, the name and coordinate of the result's columns, Dask gives Dask and xarray gives xarray.
+    """
+    matched = MatchedSource(state, data, ProjectOptions(**vars(SourceOptions.parse(options))), Environment())
     source, shard = matched.source, matched.source.shards[0]
-    if lazy and len(source.shards) == 1 and (rows := shard.as_dask()) is not None:
+    if axis and len(source.shards) == 1 and (rows := shard.as_dask()) is not None:
         result = map_lazily(rows, matched.columns, source.schema, matched.pipeline, function)
     else:
         empty = function(np.empty((0, state.p)))
         result = concatenated([part for part, _ in matched.map(function, empty.shape[1])] or [empty])
-    if lazy and hasattr(data, "dims") and shard.row_dim:
-        coords = {"component": np.arange(1, result.shape[1] + 1)}
+    if axis and hasattr(data, "dims") and shard.row_dim:
+        coords = dict(axis)
         if (coordinate := shard.row_coordinate()) is not None:
             coords[shard.row_dim] = coordinate
-        result = require("xarray", "fields").DataArray(result, coords, (shard.row_dim, "component"))
+        result = require("xarray", "fields").DataArray(result, coords, (shard.row_dim, *axis))
         result = result if shard.row_dim in data.dims else result[0]
     return result, matched.notices
+
+
+def read_labels(state: ModelState, data: Any, label: Any) -> tuple[Array, list[Notice]]:
+    """A value for each row that a projection of `data` gives, from a column of it or a labelled array."""
+    source = MatchedSource(state, data, ProjectOptions(), Environment()).source
+    resolver = ColumnResolver(source, PathPolicy())
+    column = resolver.column("label", label)
+    assert column is not None
+    return (column_of(source, column) if isinstance(column, int) else column).whole(), resolver.notices
 
 
 def write_projection(

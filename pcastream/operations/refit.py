@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import OptionError, listed
+from pcastream.model.notices import choice_notices
 from pcastream.model.settings import settings_difference
 from pcastream.model.solving import chosen_k, solve, with_chosen_k
 from pcastream.model.state import ModelState
@@ -24,17 +25,18 @@ def refit(state: ModelState, options: Mapping[str, Any], env: Environment) -> Ou
         )
     choice, decompose = DecomposeOptions.parse(given), decomposer(RunOptions.among(options), env, state.nbytes)
     changes = {name: getattr(choice, name) for name in ScaleSettings.declared() if given.get(name) is not None}
+    notices = choice_notices(state, choice.k)
     if "column_weights" in given:  # None removes them
-        changes["column_weights"] = column_weights(choice.column_weights, state.variables, env.paths)
+        changes["column_weights"] = column_weights(choice.column_weights, state.variables, env.paths, notices)
     settings = replace(state.settings, **changes)
     if choice.k is None and choice.variance is None:
         choice = replace(choice, k=state.p if "k" in given and state.has_full_sums else state.k)
     same = not settings_difference(settings, state.settings)
     if same and chosen_k(state, choice) <= state.k:
-        return Outcome(with_chosen_k(state, choice))
+        return Outcome(with_chosen_k(state, choice), notices)
     sums = state.full_sums("More components" if same else "Another `center`, `scale` or `column_weights`")
     if not settings.center:
         state.need_rows("`center` false")
     found = solve(state.variables, sums, settings, choice, decompose)
     turned = found.spectrum.aligned(state.spectrum.axes) if same else found.spectrum
-    return Outcome(replace(found, spectrum=turned, sample=state.sample))
+    return Outcome(replace(found, spectrum=turned, sample=state.sample), notices)

@@ -19,6 +19,7 @@ from pcastream.operations.merge import comparable_sums
 from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_for
+from pcastream.stats.fading import FadingMeans
 from pcastream.stats.sample import Sample, merge_samples, sample_size
 from pcastream.stats.sums import Sums, append_sums, decay
 
@@ -37,6 +38,13 @@ class Increment:
             self._check_alike(state)
         assert isinstance(self.fit.sums, Sums)
         sums = append_sums(state.full_sums("An update"), self.fit.sums, decay(state.settings.half_life, self.fit.rows))
+        if self.fit.fading and (half_life := state.settings.half_life):
+            with np.errstate(all="ignore"):  # the model's last row comes just before the new row 0
+                sums = (
+                    FadingMeans.of_sums(state.full_sums("An update"), -1 / half_life)
+                    .merged(self.fit.fading)
+                    .restored(sums)
+                )
         found = solve(state.variables, sums, state.settings, DecomposeOptions(k=state.k), self.decompose)
         spectrum, sample = found.spectrum.aligned(state.spectrum.axes), state.sample and self._joined(state.sample)
         return Outcome(replace(found, spectrum=spectrum, sample=sample), self.notices, self.fit.rows)
@@ -61,7 +69,8 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     source = open_for(state.variables, data, options, env.paths)
     source.snapshot()
     variables = replace(state.variables, positions=state.variables.locate(source.schema, targets=True), na=source.na)
-    weights = ColumnResolver(source, env.paths).column("weights", options.weights)
+    resolver = ColumnResolver(source, env.paths)
+    weights = resolver.column("weights", options.weights)
     if weights is None:
         beside = variables.weight_name and source.side_column(variables.weight_name)
         weights = beside or variables.locate_weights(source.schema)
@@ -76,7 +85,8 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
         held=2 * state.nbytes + 4 * 8 * state.p * sample_size(state.p),  # the old and new sums, and their samples
     )
     fit = CovarianceMethod(new_rows).run(env.progress)[0].fit
-    notices = [*variables.matching_notices(source.schema), *counted(fit.counts), *cluster_notices(source, options)]
+    notices = [*variables.matching_notices(source.schema), *resolver.notices, *counted(fit.counts)]
+    notices += cluster_notices(source, options)
     if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:
         text = "The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`."
         notices.append(Notice("rows_not_weighted", text))

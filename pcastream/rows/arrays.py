@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError
+from pcastream.errors import DataError, quoted
 from pcastream.stats import Array
 
 
@@ -48,3 +48,16 @@ def plain(values: Array) -> Array:
 
     items = np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values
     return np.fromiter((one(item.item() if isinstance(item, np.generic) else item) for item in items.tolist()), object)
+
+
+def to_array(data: Any) -> Array:
+    """Anything that NumPy can convert, with NaN where it is masked."""
+    try:
+        if is_a(data, "torch", "Tensor"):  # NumPy takes neither a gradient, a device nor bfloat16
+            data = data.detach().cpu()
+            data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
+        return unmasked(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"This {type(data).__name__} cannot be made an array: {quoted(str(error))}. Convert it first."
+        ) from error

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, quoted
+from pcastream.rows.arrays import plain
 from pcastream.stats import Array
 
 
@@ -41,8 +42,11 @@ class Grid:
             theirs, dims = other.coords.get(renamed.get(name, name)), [renamed.get(dim, dim) for dim in mine.dims]
             if not theirs or sorted(theirs.dims) != sorted(dims):
                 continue
-            if not same_values(mine.values, theirs.values.transpose([theirs.dims.index(dim) for dim in dims])):
-                raise DataError(f"The coordinate {quoted(name)} differs from the earlier one. Sort or regrid it.")
+            values = theirs.values.transpose([theirs.dims.index(dim) for dim in dims])
+            if found := coordinate_difference(mine.values, values):
+                raise DataError(
+                    f"The coordinate {quoted(name)} differs from the earlier one: {found}. Sort or regrid it."
+                )
         return cells.ravel()
 
     def label(self, position: int) -> str:
@@ -56,10 +60,24 @@ class Grid:
         return str(dict(zip(self.dims, self.shape, strict=True)))
 
 
-def same_values(a: Array, b: Array) -> bool:
-    if a.shape == b.shape and a.dtype.kind in "iuf" and b.dtype.kind in "iuf":
-        return np.allclose(a, b, rtol=2e-7, atol=0, equal_nan=True)  # the same grid, saved as float32
-    return np.array_equal(a.astype(str), b.astype(str))
+def coordinate_difference(due: Array, found: Array) -> str | None:
+    """The first difference between two coordinates of one shape, for a message. float32's rounding is none."""
+    if due.dtype.kind in "iuf" and found.dtype.kind in "iuf":
+        a, b = due.astype(np.float64), found.astype(np.float64)
+        distinct = np.unique(a[np.isfinite(a)])
+        # A grid that was computed in float32 is off by a few of its largest value's last digits, even at zero.
+        tolerance = min(2e-6 * np.abs(distinct).max(initial=0), np.diff(distinct).min(initial=np.inf) / 4)
+        same = np.isclose(a, b, rtol=0, atol=tolerance, equal_nan=True)
+        if due.dtype.kind == found.dtype.kind == "f" and (
+            due.ndim > 1 or 4 in (due.itemsize, found.itemsize)
+        ):  # steps may be finer than float32
+            same |= np.isclose(a, b, rtol=2e-7, atol=0)
+    else:
+        same = plain(due.ravel()).astype(str) == plain(found.ravel()).astype(str)
+    if same.all():
+        return None
+    at = int(same.argmin())
+    return f"it has {quoted(plain(found.ravel())[at])} where {quoted(plain(due.ravel())[at])} is due"
 
 
 def unnamed_grid(shape: tuple[int, ...]) -> Grid:

@@ -1,5 +1,6 @@
 """Missing values: the step that turns the markers in `na` into NaN, and the notices of what became of them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pcastream.stats.values import is_sparse
 
 DROPPED = Notice("rows_dropped", "Rows dropped for a missing value: {count:,}.")
 FILLED = Notice("values_filled", "Missing values filled with their column's mean: {count:,}.")
+_LIKE_A_MARKER = Notice("weights_like_markers", "Weights that equal a marker in `na`, and count as weights: {count:,}.")
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,15 @@ class MarkMissing:
     needs_whole_rows: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Batch:
-        for name in (WEIGHTS, LABELS):
-            if name in batch.extras and batch.extras[name].dtype.kind in "iuf":
-                batch = batch.with_extra(name, mark_missing(self.markers, batch.extras[name]))
+        if batch.labels is not None and batch.labels.dtype.kind in "iuf":
+            batch = batch.with_extra(LABELS, mark_missing(self.markers, batch.labels))
+        if batch.weights is not None and batch.weights.dtype.kind in "iuf":
+            # A marker that could be a weight is one. A negative marker cannot be.
+            weights = mark_missing([marker for marker in self.markers if marker < 0], batch.weights)
+            alike = np.isnan(mark_missing(self.markers, weights)).sum() - np.isnan(weights).sum()
+            batch = replace(
+                batch.with_extra(WEIGHTS, weights), counts=batch.counts + Counter({_LIKE_A_MARKER: int(alike)})
+            )
         return replace(batch, values=mark_missing(self.markers, batch.values))
 
 
@@ -38,6 +46,9 @@ def numeric_markers(markers: Iterable[str]) -> list[float]:
 def mark_missing(markers: list[float], values: Any) -> Any:
     """The values, dense or CSR, with NaN in place of each marker."""
     values = values.toarray() if is_sparse(values) and 0 in markers else values
+    if is_sparse(values) and not values.has_canonical_format:  # a cell is the sum of its entries
+        values = values.copy()
+        values.sum_duplicates()
     stored = values.data if is_sparse(values) else values
     with np.errstate(over="ignore"):
         # In the data's own type, where -999.9 has been rounded as the marker will be.

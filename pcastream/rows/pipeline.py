@@ -57,5 +57,5 @@ def pipeline_for(
     if land:
         steps.append(land)
     if weighs:
-        steps.append(Weigh(settings.missing, settings.half_life))
+        steps.append(Weigh(settings.missing))
     return Pipeline(tuple(steps))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from pcastream.errors import DataError, Notice, quoted
 from pcastream.rows.grid import Grid
@@ -13,6 +14,16 @@ TEXT = "not numeric"
 ROW_NAMES = "row names"
 EMPTY = "empty"
 BESIDE_VECTOR = "beside a column of vectors"
+UNREAD_VECTORS = "nested vectors"
+
+
+class TableReading(NamedTuple):
+    """How a text table was read. Lines count from 1."""
+
+    delimiter: str
+    decimal: str
+    header_line: int | None
+    first_line: int  # of data
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +35,8 @@ class Schema:
     left_out: Mapping[int, str] = field(default_factory=dict)
     grid: Grid | None = None
     notices: tuple[Notice, ...] = ()  # about how it was read
+    reading: TableReading | None = None
+    vectors: Mapping[int, str] = field(default_factory=dict)  # where each column of vectors starts, and its name
 
     def label(self, position: int) -> str:
         return self.names[position] if self.names else self.grid.label(position) if self.grid else str(position)

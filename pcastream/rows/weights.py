@@ -1,4 +1,4 @@
-"""Row weights: the step that checks them, drops the rows that have none, and applies the half-life."""
+"""Row weights: the step that checks them, and drops the rows that have none."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +9,6 @@ from pcastream.errors import DataError
 from pcastream.rows.batch import WEIGHTS, Batch
 from pcastream.rows.missing import DROPPED
 from pcastream.stats import Array
-from pcastream.stats.sums import decay_weights
 from pcastream.stats.values import BadValueError
 
 
@@ -32,17 +31,11 @@ def checked_weights(values: Array, missing: str) -> Array:
 @dataclass(frozen=True)
 class Weigh:
     missing: str
-    half_life: float | None
     needs_whole_rows: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Batch:
-        weights = None if batch.weights is None else checked_weights(batch.weights, self.missing)
-        if self.half_life is not None:
-            # Relative to the last row that was read. The reducer ages the earlier batches.
-            ages = decay_weights(len(batch.span), self.half_life)
-            ages = ages if batch.offsets is None else ages[batch.offsets]
-            weights = ages if weights is None else weights * ages
-        if weights is None:
+        if batch.weights is None:
             return batch
+        weights = checked_weights(batch.weights, self.missing)
         batch, absent = batch.with_extra(WEIGHTS, weights), np.isnan(weights)
         return batch.filtered(~absent, DROPPED) if absent.any() else batch

@@ -16,13 +16,6 @@ from pcastream.sources.formats.zarr.metadata import is_group
 _FILES = (".parquet", ".npy", ".csv", ".tsv")
 
 
-def output_path(out: str | os.PathLike[str]) -> Path:
-    text = os.fspath(out)
-    if "://" in text or "\0" in text or not text:
-        raise OptionError("`out` must be a local path. Copy the result elsewhere afterwards.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (a bad ~ stays as it is)
-
-
 def check_free(out: Path, *, overwrite: bool) -> None:
     if not os.path.lexists(out):
         return

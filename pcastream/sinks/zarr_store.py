@@ -97,7 +97,7 @@ def _create(
 ) -> _RowAppender:
     codecs: Any = [ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()]
     if version == 2:
-        codecs = numcodecs.Zstd(1, checksum=True)
+        codecs = numcodecs.Zlib(0)  # for its checksum. Other readers refuse zstd's `checksum` in version 2
     dtype = str if np.dtype(dtype).kind in "OUST" else dtype
     fill = np.nan if dtype is not str and np.dtype(dtype).kind == "f" else None
     if version == 2 and (dims := more.pop("dimension_names", None)):

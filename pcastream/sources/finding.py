@@ -1,13 +1,16 @@
 """A path, folder, glob or URL as the files and stores that it stands for."""
 
+import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from pcastream.errors import LimitError, SourceError, SourceNotFoundError, listed, quoted
-from pcastream.sources.registry import MARKERS, SUFFIXES
+from pcastream.errors import LimitError, Notice, SourceError, SourceNotFoundError, listed, quoted
+from pcastream.sources.registry import MARKERS, SUFFIXES, format_at
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.unread import logged_table
 
 _DEEPEST = 12
 _MOST_VISITS = 1_000_000
@@ -18,7 +21,8 @@ def is_store(children: list[str]) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_", "~$"))  # also Spark's _SUCCESS and Excel's lock files
+    """Also Excel's lock files, and Spark's _SUCCESS, but not a partition such as _y=1."""
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
 class ShardFinder:
@@ -27,10 +31,14 @@ class ShardFinder:
     def __init__(self, paths: PathPolicy) -> None:
         self._paths, self._visits = paths, 0
         self.ignored: list[str] = []
+        self.notices: list[Notice] = []
+        self._judged = set[str]()
 
     def find(self, path: str) -> list[Location]:
         location = self._paths.locate(path)
         if found := self._at(location):
+            if found[0] is not location:
+                self._warn_inside_a_table(location)
             return found
         parts = path.split("/")
         if (magic := next((i for i, part in enumerate(parts) if re.search(r"[*?[]", part)), None)) is not None:
@@ -38,15 +46,36 @@ class ShardFinder:
             if not magic and isinstance(base, LocalPath):
                 base = LocalPath(base.path, "", base.roots)
             matches = {match.name: match for match in self._matches(base, list(filter(None, parts[magic:])), _DEEPEST)}
-            if found := [shard for _, match in sorted(matches.items()) for shard in self._at(match, named=False)]:
+            found = [shard for _, match in sorted(matches.items()) for shard in self._at(match, named=False)]
+            # If only files with other suffixes match, those are meant. Each is then read, or refused by its format.
+            if not found and (found := [match for _, match in sorted(matches.items()) if match.stat()]):
+                self.ignored = [name for name in self.ignored if name not in matches]
+            for shard in {posixpath.dirname(shard.name): shard for shard in found}.values():
+                self._warn_inside_a_table(shard)
+            if found:
                 return found
             raise SourceNotFoundError(f"No data file matches {quoted(path)}. Check the pattern.")
         if children := location.children():
+            if (first := location / next(filter(lambda name: not is_hidden(name), children), children[0])).stat():
+                format_at(first)  # names its format, if that is one which is not read
             raise SourceNotFoundError(
                 f"The folder {quoted(path)} holds no Zarr store and no file ending in {', '.join(SUFFIXES)}. "
                 f"It holds: {listed(children)}."
             )
         raise SourceNotFoundError(f"{quoted(path)} does not exist, or is empty. Check the path.")
+
+    def _warn_inside_a_table(self, location: Location) -> None:
+        """A glob or a partition inside a table with a log may take in files that the table has dropped."""
+        folder = location / ".."
+        while folder.identity not in self._judged and folder.allowed():
+            self._judged.add(str(folder.identity))
+            with suppress(SourceError):  # a parent that may not be listed
+                if kind := logged_table(folder, folder.children()):
+                    text = "These files lie in the {kind} table {source:quoted}, so deleted rows may count."
+                    self.notices.append(Notice("log_ignored", text, kind=kind, source=folder.name or "."))
+            if "=" not in folder.key and folder.key != "data":
+                return
+            folder = folder / ".."
 
     def _visit(self) -> None:
         self._visits += 1
@@ -65,7 +94,12 @@ class ShardFinder:
             return [location]
         if not depth:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")
-        children = [location / name for name in location.children() if not is_hidden(name)]
+        if kind := logged_table(location, names := location.children()):
+            raise SourceError(
+                f"{quoted(location.name)} is a table of {kind}. Its log says which files count, and is not read. "
+                "Give the list of its current files, or open it with its own library and fit that in Python."
+            )
+        children = [location / name for name in names if not is_hidden(name)]
         return [shard for child in children for shard in self._at(child, named=False, depth=depth - 1)]
 
     def _matches(self, location: Location, parts: list[str], depth: int) -> Iterator[Location]:

@@ -12,6 +12,7 @@ from pcastream.sources.opening import open_node
 from pcastream.sources.registry import format_at, format_by_name
 from pcastream.sources.storage.location import Location
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.unread import logged_table
 
 _DEEPEST = 6
 _MOST_VISITS = 2000
@@ -40,6 +41,8 @@ def _under(folder: Location, depth: int) -> Iterator[Found | None]:
             yield (folder, format_at(folder).name if node.is_array else "anndata")
         else:
             yield from ((folder / key, format_at(folder).name) for key in node.arrays())
+        return
+    if logged_table(folder, children):
         return
     for child in (folder / name for name in children if not is_hidden(name) and name.isprintable()):
         yield None

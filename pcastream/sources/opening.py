@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import Notice, OptionError, SourceError, quoted
-from pcastream.options import ReadOptions
+from pcastream.options import ReadOptions, RunOptions
 from pcastream.rows.arrays import is_a
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory, is_shard_list
 from pcastream.rows.variables import Variables
@@ -25,7 +25,8 @@ from pcastream.sources.storage.policy import PathPolicy
 
 def open_source(data: Any, options: ReadOptions, paths: PathPolicy, cell_dims: tuple[str, ...] = ()) -> Source:
     finder, shards = ShardFinder(paths), []
-    opening = OpenOptions(**vars(options.part(ReadOptions)), cell_dims=cell_dims)
+    memory = options.memory if isinstance(options, RunOptions) else None
+    opening = OpenOptions(**vars(options.part(ReadOptions)), cell_dims=cell_dims, memory=memory)
     items = list(data) if is_shard_list(data) else [data]
     for item in items:
         found = finder.find(os.fspath(item)) if isinstance(item, str | os.PathLike) else [item]
@@ -39,12 +40,13 @@ def open_source(data: Any, options: ReadOptions, paths: PathPolicy, cell_dims: t
         family = paths.locate(name).identity
     if len(items) > 1:
         name, family = f"{name} and {len(items) - 1} more", family and f"{family.rpartition('/')[0]}/*"
-    notices = _order_notices(shards)
+    notices = [*_order_notices(shards), *_stacking_notices(shards)]
+    notices += finder.notices
     if finder.ignored:
         notices.insert(
             0, Notice("files_passed_over", "Not data files, so passed over: {files:listed}.", files=finder.ignored)
         )
-    return Source(shards, name, family, options.na, tuple(notices))
+    return Source(shards, name, family, options.na, tuple(notices), memory)
 
 
 def open_for(variables: Variables, data: Any, options: ReadOptions, paths: PathPolicy) -> Source:
@@ -99,3 +101,18 @@ def _order_notices(shards: list[Shard]) -> list[Notice]:
             )
             return [Notice("shard_order", text, earlier=earlier, later=later)]
     return []
+
+
+def _stacking_notices(shards: list[Shard]) -> list[Notice]:
+    """Warn if the first two shards are different variables at the same times, which were likely meant side by side."""
+    names = [shard.name.rpartition("/")[2] for shard in shards[:2]]
+    if len(set(names)) < 2 or not all(shard.row_dim for shard in shards[:2]):
+        return []
+    first, second = (shard.side_column(str(shard.row_dim)) for shard in shards[:2])
+    if shards[0].rows != shards[1].rows or (first and first.fingerprint(None)) != (second and second.fingerprint(None)):
+        return []
+    text = (
+        "The variables {variables:listed} have the same observations, and were stacked as rows. "
+        "To fit them side by side, join them along another axis first."
+    )
+    return [Notice("variables_stacked", text, variables=names)]

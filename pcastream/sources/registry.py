@@ -1,7 +1,9 @@
 """The formats: how each is recognised, and what opens it. A reader is imported only when it is needed."""
 
 import pkgutil
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +13,7 @@ from pcastream.errors import SourceError, quoted
 from pcastream.rows.arrays import is_a
 from pcastream.rows.memory import is_in_memory
 from pcastream.sources.storage.location import Location
+from pcastream.sources.unread import refuse_unless_text
 from pcastream.stats.values import is_sparse
 
 
@@ -27,7 +30,7 @@ class Format:
     # How it opens: by one of these.
     opens: str | None = None  # (Location or object, OpenOptions) -> Shard
     node: str | None = None  # Location -> Node or None, for a container of groups and arrays
-    advice: str | None = None  # it is not read, and this is the rest of a sentence about it
+    advice: str | None = None  # for an object that is not read: the rest of a sentence about it
     # What else there is to know.
     locates: str | None = None  # object -> Location, for an object that stands for something stored
     compressed: bool = False  # so a small file may unpack to much data
@@ -45,7 +48,7 @@ def _is_numpy_like(data: Any) -> bool:
     return isinstance(getattr(data, "dtype", None), np.dtype) and data.dtype.kind != "O" and bool(np.ndim(data))
 
 
-_BY_XARRAY = "Write it as Zarr, or open it with xarray and fit that in Python"
+_GZIP = b"\x1f\x8b"
 _CSV = Format("csv", (".csv", ".tsv", ".tab"), opens="csv.shard:CsvShard")
 
 # The first that matches is taken.
@@ -58,16 +61,8 @@ FORMATS = (
         locates="zarr.node:location_of",
     ),
     Format("npy", (".npy",), (b"\x93NUMPY",), opens="npy:open_npy"),
-    Format("parquet", (".parquet", ".pq"), (b"PAR1\x15",), opens="parquet:ParquetShard", compressed=True),
-    Format(
-        "zip",
-        magic=(b"PK\x03\x04",),
-        advice="is a zip archive, such as .xlsx or .npz. Unpack it, or save its data as CSV, Parquet, NPY or Zarr",
-    ),
-    Format("xls", magic=(b"\xd0\xcf\x11\xe0",), advice="is an Excel workbook. Save its sheet as CSV"),
-    Format("hdf5", magic=(b"\x89HDF",), advice=f"is HDF5, such as .h5ad or NetCDF. {_BY_XARRAY}"),
-    Format("netcdf", magic=(b"CDF\x01", b"CDF\x02"), advice=f"is NetCDF. {_BY_XARRAY}"),
-    replace(_CSV, suffixes=(".csv.gz", ".tsv.gz"), magic=(b"\x1f\x8b",), compressed=True),
+    Format("parquet", (".parquet", ".pq"), (b"PAR1\x15",), opens="parquet.shard:ParquetShard", compressed=True),
+    replace(_CSV, suffixes=(".csv.gz", ".tsv.gz"), magic=(_GZIP,), compressed=True),
     _CSV,
     Format("dask", matches=_instance("dask.array", "Array"), opens="in_memory:open_dask"),
     Format("xarray", matches=_instance("xarray", "DataArray", "Dataset"), opens="data_array:open_xarray"),
@@ -83,7 +78,7 @@ FORMATS = (
         advice="is not read. Give `frame.to_dask_array()`",
     ),
     Format("pandas", matches=_instance("pandas", "DataFrame", "Series"), opens="frames:FrameShard"),
-    Format("arrow", matches=lambda data: hasattr(data, "__arrow_c_stream__"), opens="frames:FrameShard"),
+    Format("arrow", matches=lambda data: hasattr(data, "__arrow_c_stream__"), opens="arrow_stream:open_arrow"),
     Format("array", matches=_is_numpy_like, opens="in_memory:open_array"),
     Format("rows", matches=lambda data: is_in_memory(data) or hasattr(data, "__array__"), opens="in_memory:open_rows"),
 )
@@ -97,9 +92,15 @@ def format_by_name(name: str, head: bytes = b"") -> Format | None:
 
 
 def format_at(location: Location) -> Format:
-    """A file of no known format is taken for text."""
+    """A file of no known format is taken for text, unless it is of a format that is not read."""
     if location.stat():
-        return format_by_name(location.name, bytes(location.read("", 0, 64))) or _CSV
+        head = bytes(location.read("", 0, 1024))
+        form = format_by_name(location.name, head) or _CSV
+        if form.name == "csv":
+            with suppress(zlib.error):  # the reader says what is wrong with it
+                head = zlib.decompressobj(31).decompress(head, 1024) if head.startswith(_GZIP) else head
+                refuse_unless_text(location.name, head)
+        return form
     for form in FORMATS:
         if any(location.read(marker, 0, 1) is not None for marker in form.markers):
             return form

@@ -32,10 +32,11 @@ class Source:
     family: str | None = None  # stays the same while the source grows
     na: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
+    memory: int | None = None
 
     @cached_property
     def schema(self) -> Schema:
-        first, *others = (shard.schema for shard in self.shards)
+        first, others = self.shards[0].schema, (shard.schema for shard in self.shards[1:])
         left_out = dict(first.left_out)
         for shard, schema in zip(self.shards[1:], others, strict=True):
             if difference := _difference(first, schema):

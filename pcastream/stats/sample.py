@@ -14,6 +14,7 @@ from pcastream.stats.values import dense
 
 _MOST_ROWS = 2000
 _MOST_CELLS = 1 << 20
+LONGEST_LABEL = 200
 _EMPTY = 2**64 - 1
 
 
@@ -79,7 +80,7 @@ class Sampler:
         self._rows[free] = dense(x[entering])
         if labels is not None:
             self._labels = np.empty(size, object) if self._labels is None else self._labels
-            self._labels[free] = labels[entering]
+            self._labels[free] = shortened(labels[entering])
 
     def finish(self) -> Sample:
         used = np.flatnonzero(self._ranks < _EMPTY)
@@ -94,3 +95,13 @@ def merge_samples(*samples: Sample, size: int) -> Sample:
     for sample in samples:
         sampler.offer(sample.positions, sample.rows, sample.labels if labelled else None)
     return sampler.finish()
+
+
+def shortened(labels: Array) -> Array:
+    """The labels as objects, each cut to the greatest length."""
+
+    def one(label: Any) -> Any:
+        text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+        return label if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…"
+
+    return np.fromiter(map(one, labels), object, len(labels))

@@ -39,8 +39,11 @@ def scree(eigenvalues: Array, total: float, p: int, n: float | None, *, center: 
     suggested = {}
     if len(eigenvalues) == p:
         suggested["kaiser"] = int((pve > (1 + 1e-12) / p).sum())
-        pieces = np.cumsum(1 / np.arange(p, 0, -1))[::-1] / p
-        suggested["broken-stick"] = int(np.logical_and.accumulate(pve > pieces * (1 + 1e-12)).sum())
+        rank = (
+            p if n is None else min(p, max(1, round(n - center)))
+        )  # the stick has a piece for each nonzero eigenvalue
+        pieces = np.cumsum(1 / np.arange(rank, 0, -1))[::-1] / rank
+        suggested["broken-stick"] = int(np.logical_and.accumulate(pve[:rank] > pieces * (1 + 1e-12)).sum())
         if n is not None:
             suggested["gavish-donoho"] = _gavish_donoho(eigenvalues, max(1.0, n - center))
     return Scree(eigenvalues, pve, np.minimum(np.cumsum(pve), 1.0), total, errors, suggested)

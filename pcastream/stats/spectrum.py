@@ -38,24 +38,18 @@ def spreads(sums: DiagonalSums, *, center: bool) -> Array:
     return np.sqrt(squares / sums.divisor)
 
 
+def is_constant(sums: DiagonalSums, spread: Array) -> Array:
+    """A column whose weighted squares have underflowed counts too, as one that is at rest under a half-life does."""
+    return spread * min(1.0, sums.divisor**0.5) < 1e-150
+
+
 def multipliers(sums: DiagonalSums, *, center: bool, scale: bool, column_weights: "Array | None") -> Array:
     """What each centred variable is multiplied by. `scale` leaves a constant one as it is."""
     spread = spreads(sums, center=center)
-    factors = 1 / np.where(spread > 0, spread, 1) if scale else np.ones(len(spread))
+    factors = 1 / np.where(is_constant(sums, spread), 1, spread) if scale else np.ones(len(spread))
     if column_weights is not None:
         factors[: len(column_weights)] *= column_weights
     return factors
-
-
-def check_magnitudes(sums: DiagonalSums, *, center: bool, scale: bool) -> None:
-    """Refuse values whose squares float64 cannot hold, which would pass for constant or infinite."""
-    spread = spreads(sums, center=center)
-    if not spread.max() < 1e150:
-        raise DataError("The values are too large: their squares overflow float64. Rescale them.")
-    size = np.maximum(spread, EPS * np.abs(sums.mean))
-    faint = (size > 0) & (size < 1e-150)
-    if faint.any() and (scale or size.max() < 1e-140):
-        raise DataError("The values are too small: their squares underflow float64. Rescale them.")
 
 
 def decompose(sums: Sums, factors: Array, *, center: bool) -> Spectrum:

@@ -4,16 +4,20 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import anndata
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import zarr
 from scipy import sparse
 
 import pcastream
-from helpers import cli, correlated, long_store, refused, store
+from helpers import SMALL, cli, correlated, long_store, refused, store
 
 MEASURE = """
 import json, re, sys, warnings, pcastream
@@ -110,7 +114,78 @@ def test_the_plan_gives_up_threads_before_it_refuses(here):
     assert tight["peak"] <= 48 << 20
 
 
-def test_the_default_follows_a_containers_limit(here, monkeypatch):
-    (here / "memory.max").write_text(f"{1 << 30}\n")
-    monkeypatch.setattr("pcastream.engine.machine._CGROUP_LIMITS", [here / "memory.max"])
+@pytest.mark.parametrize(
+    ("groups", "file"),
+    [
+        ("0::/", "memory.max"),
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("3:cpu:/\n2:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_default_follows_a_containers_or_a_jobs_limit(groups, file, here, monkeypatch):
+    (here / file).parent.mkdir(parents=True, exist_ok=True)
+    (here / file).write_text(f"{1 << 30}\n"), (here / "cgroup").write_text(groups)
+    for name in ("_PROC", "_CGROUPS"):
+        monkeypatch.setattr(f"pcastream.sources.storage.memory.{name}", here)
     assert cli("fit", store("x.zarr", correlated(20, 3)), "--dry-run")["memory"] == 1 << 29
+
+
+@linux
+@pytest.mark.parametrize("distinct", [True, False])
+def test_long_texts_that_pass_through_keep_to_it(distinct, here, rng):
+    texts = [rng.bytes(1000).hex() for _ in range(100_000 if distinct else 5)]
+    table = pa.table({"v": list(correlated(100_000, 32).astype("f4")), "text": texts * (100_000 // len(texts))})
+    pq.write_table(table, "x.parquet"), pq.write_table(table[:200], "small.parquet")
+    assert peak("small.parquet", "x.parquet", "out.parquet", keep="text", memory="128MiB") < 128 << 20
+    assert pq.read_table("out.parquet")["text"].equals(table["text"])
+
+
+@linux
+def test_the_footers_of_many_shards_keep_to_it(here):
+    Path("parts").mkdir(), pd.DataFrame(correlated(20, 64)).add_prefix("c").to_parquet("small.parquet")
+    for i in range(3000):
+        Path(f"parts/{i:04}.parquet").hardlink_to("small.parquet")
+    assert peak("small.parquet", "parts", memory="80MiB") < 80 << 20
+
+
+@linux
+def test_a_footer_of_many_row_groups_keeps_to_it_or_is_refused(here):
+    frame = pd.DataFrame(correlated(10_000, 64)).add_prefix("c")
+    frame[:20].to_parquet("small.parquet"), frame.to_parquet("x.parquet", row_group_size=5)
+    with refused("fewer and longer row groups"):
+        pcastream.fit("x.parquet", memory="64MiB")
+    assert peak("small.parquet", "x.parquet", memory="220MiB") < 220 << 20
+
+
+@linux
+def test_a_tiny_file_with_a_huge_label_keeps_to_it(here, home):
+    labels = pa.DictionaryArray.from_arrays([0] * 300, ["x" * (4 << 20)])
+    pq.write_table(pa.table({"a": np.arange(300.0), "kind": labels}), "x.parquet", compression="zstd")
+    pq.write_table(pa.table({"a": [1, 2.0], "kind": ["x", "y"]}), "small.parquet")
+    assert peak("small.parquet", "x.parquet", label="kind", memory="160MiB") < 160 << 20
+    cli("fit", "x.parquet", "--label", "kind")
+    assert set(cli("sample")["labels"]) == {"x" * 199 + "…"}
+    assert sum(path.stat().st_size for path in home.rglob("*")) < 1 << 20
+
+
+def test_sizes_that_a_file_declares_are_checked_first(here):
+    pq.write_table(pa.table({"v": [np.zeros(6_000_000, "f4")] * 2}), "x.parquet", compression="zstd")
+    zarr.create_array("x.zarr", shape=(4, 2 * 10**9), chunks=(1, 1000), dtype="f4")
+    zarr.create_array("mask.zarr", shape=(10**12,), chunks=(1000,), dtype="?")
+    for source, options in (("x.parquet", {}), ("x.zarr", {}), (SMALL, {"columns": "mask.zarr"})):
+        with refused("(000,000 values|000,000 columns).* need at least"):
+            pcastream.fit(source, k=1, memory="512MiB", **options)
+
+
+@linux
+def test_an_arrow_stream_keeps_to_it():
+    setup = """
+import numpy as np, pyarrow as pa
+def stream(count):
+    batches = (pa.record_batch({f"c{j}": np.random.rand(10_000) for j in range(45)}) for _ in range(count))
+    return pa.RecordBatchReader.from_batches(pa.schema({f"c{j}": "double" for j in range(45)}), batches)
+small, large = stream(1), stream(100)
+"""
+    script = MEASURE.replace("def status", setup + "def status")
+    given = json.dumps([None, None, None, {"memory": "100MiB"}])
+    assert int(subprocess.check_output([sys.executable, "-c", script, given])) < 100 << 20

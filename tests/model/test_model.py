@@ -5,13 +5,16 @@ import pickle
 import pickletools
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from sklearn.datasets import load_iris
 
 import pcastream
-from helpers import B, assert_close, assert_fits, correlated, refused, store
+from helpers import SMALL, B, assert_close, assert_fits, cli, correlated, refused, store
 
 X = correlated(200, 5)
 
@@ -207,3 +210,21 @@ def test_a_pickle_holds_the_file_and_no_private_name():
     copy = pickle.loads(pickled)
     assert copy == model
     assert_close(copy.plot_scores().collections[1].get_offsets(), model.project(X[X[:, 0] > 3]))
+
+
+def test_a_name_with_a_hash_stays_as_it_is_in_a_warning(here):
+    Path(store("run#7.zarr", X), "c/0/0").unlink()
+    with pytest.warns(UserWarning, match="grid: 1, in 'run#7.zarr'"):
+        pcastream.fit(X).project("run#7.zarr")
+
+
+def test_predictions_for_xarray_lie_along_the_targets():
+    rows = xr.DataArray(X, {"name": list("abcde")}, ("row", "name"))
+    predicted = pcastream.fit(rows, targets="d,e").predict(rows)
+    assert (predicted.dims, predicted.target.to_numpy().tolist()) == (("row", "target"), ["d", "e"])
+
+
+def test_row_names_go_by_the_name_that_the_warning_gives_them(here):
+    pd.DataFrame(SMALL, list("wxyz"), ["a", "b"]).to_csv("x.csv")
+    assert "'column 0'" in cli("fit", "x.csv", "--label", "column 0")["warnings"][0]
+    assert cli("sample")["labels"] == cli("project", "x.csv", "--keep", "column 0")["kept"]["row"] == list("wxyz")

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import pcastream
-from helpers import assert_close, cli, correlated, refused, run, store, tolerates
+from helpers import SMALL, assert_close, cli, correlated, refused, run, store, tolerates
 
 HOSTILE = ["<script>alert(1)</script>", "a&b", r"$\notacommand$", "_under"]
 
@@ -106,3 +106,13 @@ def test_a_file_of_labels_must_match_the_rows_and_outlives_another_names_fit(her
     (here / "kinds.csv").write_text("kind\na\nb\nc\nb\n")
     cli("fit", "x.zarr", "--label", "kinds.csv"), cli("fit", "x.zarr", "--name", "other")
     assert cli("sample")["labels"] == list("abcb")
+
+
+@tolerates("Left out")
+def test_the_score_plot_takes_a_column_or_a_labelled_series_as_its_label():
+    frame = pd.DataFrame(SMALL, list("wxyz"), ["a", "b"]).assign(kind=list("ppqq"))
+    model = pcastream.fit(frame)
+    for label in ("kind", frame.kind[::-1]):
+        ax = model.plot_scores(frame, label=label)
+        assert ax.get_legend().get_title().get_text() == "kind"
+        assert_close(ax.collections[0].get_offsets(), model.project(frame[:2]))

@@ -5,6 +5,8 @@ import json
 import socket
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from hypothesis import given
@@ -127,3 +129,13 @@ def test_the_quick_parser_agrees_with_json(rows, batch, insertions, indent):
             assert insertions
             return
     assert_close(found, json.loads(text)["rows"], 0)
+
+
+def test_a_tiny_upload_of_huge_vectors_is_refused_by_its_footer(server):
+    pq.write_table(pa.table({"v": [np.zeros(6_000_000, "f4")] * 2}), file := io.BytesIO(), compression="zstd")
+    refusal(server.post("/fit?name=huge", files={"file": ("x.parquet", file.getvalue())}), 422, "may have 2,097,152")
+
+
+def test_column_weights_that_overflow(server):
+    body = {"source": "x.zarr", "method": "iterative", "k": 1, "column_weights": [1e160] * 4, "name": "overflow"}
+    refusal(server.post("/fit", json=body), 422, "too large")

@@ -178,3 +178,18 @@ def test_each_warning_has_a_code_and_fields(server):
         "columns_left_out": {"reason": "not numeric", "columns": ["{b}"]},
         "rows_dropped": {"count": 1},
     }
+
+
+def test_the_three_doors_give_the_same_warnings(server, here):
+    text = "Title\nkind,a,b,c\n" + "".join(f"x,{a},{b},7\n" for a, b in B) + "y,,1,7\n"
+    (server.data / "doors.csv").write_text(text), (here / "doors.csv").write_text(text)
+    with pytest.warns(UserWarning) as fitting:
+        model = pcastream.fit("doors.csv", scale=True, missing="drop")
+    with pytest.warns(UserWarning) as updating:
+        model.update("doors.csv")
+    steps = [("fit", fitting, {"scale": True, "missing": "drop"}), ("update", updating, {})]
+    for step, caught, options in steps:
+        expected = [str(warning.message) for warning in caught]
+        assert "'c' is constant" in " ".join(expected)
+        assert cli(step, "doors.csv", *(f"--{name}={value}" for name, value in options.items()))["warnings"] == expected
+        assert server.answer(f"/{step}", source="doors.csv", name="doors", **options)["warnings"] == expected

@@ -14,6 +14,7 @@ from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, quoted
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
 from pcastream.methods.covariance.reducer import SumsReducer
+from pcastream.model.magnitudes import check_sampled_magnitudes
 from pcastream.model.solving import Decomposer, solve
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, ModelSettings, SumSettings
@@ -44,7 +45,7 @@ class CovarianceMethod(Method):
         extras = {WEIGHTS: Extra(inputs.weights, numeric=True)} if isinstance(inputs.weights, int) else {}
         if inputs.label is not None:
             extras[LABELS] = Extra(inputs.label, numeric=inputs.label not in inputs.source.schema.left_out)
-        self._selection = Selection(inputs.variables.positions, extras)
+        self._selection = Selection(inputs.variables.positions, extras, judges_edges=True)
 
     @staticmethod
     def suits(p: int) -> bool:
@@ -56,8 +57,11 @@ class CovarianceMethod(Method):
     ) -> ModelState:
         sums = found.fit.sums
         assert isinstance(sums, Sums)
+        sums = found.fit.fading.restored(sums) if found.fit.fading else sums
         sums.check_usable()
         found.variables.check_observed(sums.observed == 0)
+        if settings.scale:
+            check_sampled_magnitudes(sums, found.fit.sample.rows, found.variables.p)
         return solve(found.variables, sums, settings, choice, decompose)
 
     def _reducer(self, variables: Variables) -> SumsReducer:

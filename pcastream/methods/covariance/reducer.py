@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from pcastream.engine.plan import MemoryNeeds
 from pcastream.errors import Notice
 from pcastream.methods.base import PartialFit
 from pcastream.options import SumSettings
 from pcastream.rows.batch import Batch
 from pcastream.rows.missing import DROPPED, FILLED
+from pcastream.stats.fading import FadingMeans, log_weights
 from pcastream.stats.kernel import Kernel
 from pcastream.stats.sample import Sampler, merge_samples, sample_size
 from pcastream.stats.spectrum import decomposition_bytes
@@ -35,23 +38,32 @@ class SumsReducer:
         q, missing, total = self.q, self.settings.missing, Accumulator(self.q)
         kernel = self.kernel(total, q, self.tile, missing=missing, fast=self.settings.precision == "fast")
         sampler = Sampler(sample_size(q), q, self.rank_limit, complete_only=missing == "drop")
-        rows, counts = 0, Counter[Notice]()
+        rows, counts, half_life = 0, Counter[Notice](), self.settings.half_life
+        fading = FadingMeans.empty(q) if half_life and missing == "mean" else None
         for batch in batches:
             rows += len(batch.span)
             counts += batch.counts
-            total.age(decay(self.settings.half_life, len(batch.span)))
-            kernel.add(batch.values, batch.weights)
+            weights = batch.weights
+            if half_life:
+                total.age(decay(half_life, len(batch.span)))
+                ages = np.exp2((batch.row_numbers - (batch.span.stop - 1)) / half_life)
+                weights = ages if weights is None else weights * ages
+            kernel.add(batch.values, weights)
+            if half_life and fading:
+                logs = log_weights(batch.row_numbers, batch.weights, half_life)
+                fading = fading.merged(FadingMeans.of_rows(batch.values, logs))
             sampler.offer(self.rows_before + batch.row_numbers, batch.values, batch.labels)
             del batch
         counts += Counter({DROPPED: kernel.dropped, FILLED: kernel.filled})
         del kernel
-        return PartialFit(total.finish(), sampler.finish(), rows, counts)
+        return PartialFit(total.finish(), sampler.finish(), rows, counts, fading=fading)
 
     def merge(self, earlier: PartialFit, later: PartialFit) -> PartialFit:
         assert isinstance(earlier.sums, Sums) and isinstance(later.sums, Sums)
         sums = append_sums(earlier.sums, later.sums, decay(self.settings.half_life, later.rows))
         sample = merge_samples(earlier.sample, later.sample, size=sample_size(self.q))
-        return PartialFit(sums, sample, earlier.rows + later.rows, earlier.counts + later.counts)
+        fading = earlier.fading and later.fading and earlier.fading.merged(later.fading)
+        return PartialFit(sums, sample, earlier.rows + later.rows, earlier.counts + later.counts, fading=fading)
 
     def needs(self, rows: int | None, *, sparse: bool, held: int) -> MemoryNeeds:
         """The memory of a pass over so many rows and of the decomposition after it, beside `held` bytes."""

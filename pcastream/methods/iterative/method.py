@@ -17,25 +17,27 @@ from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, Notice, OptionError
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
-from pcastream.methods.iterative.reducers import IncompleteRows, Product, Survey, merge_surveys
+from pcastream.methods.iterative.reducers import FadingSurvey, IncompleteRows, Product, Survey, merge_surveys
 from pcastream.methods.iterative.tiling import Tiling, plan_tiling
+from pcastream.model.magnitudes import check_magnitudes
 from pcastream.model.settings import column_factors
 from pcastream.model.solving import Decomposer, with_chosen_k
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
-from pcastream.rows.batch import Batch
+from pcastream.rows.batch import WEIGHTS, Batch
 from pcastream.rows.land import without_land
 from pcastream.rows.missing import DROPPED, FILLED
-from pcastream.rows.pipeline import pipeline_for
+from pcastream.rows.pipeline import marking, pipeline_for
 from pcastream.rows.refusals import refusal
 from pcastream.rows.weights import BadWeightError, checked_weights
 from pcastream.sources.columns.reading import column_of
 from pcastream.sources.shards.base import Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.stats import EPS, Array, Packed, krylov, spectrum
+from pcastream.stats.fading import FadingMeans, has_vanished, log_weights
 from pcastream.stats.sample import Sample, chosen, sample_size
 from pcastream.stats.sums import DiagonalSums, decay_weights, weight_totals
-from pcastream.stats.wide import Centring
+from pcastream.stats.wide import Centring, ColumnSums
 
 
 def _merge_a_copy(merge: Callable[[Any, Any], Any], earlier: Any, later: Any) -> Any:
@@ -76,6 +78,8 @@ class IterativeMethod(Method):
         if inputs.options.targets is not None:
             raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
         self._k, self._variables, self._passes = inputs.options.k, inputs.variables, 0
+        self._counts = Counter[Notice]()
+        self._given_weights: Array | None = None
         self._pipeline = pipeline_for(inputs.variables, inputs.options)
         # A CSV file's rows are not known yet, and matter little to the plan.
         self.tiling = self._tiling(inputs.source.rows or 1024)
@@ -114,6 +118,8 @@ class IterativeMethod(Method):
     ) -> tuple[Checkpoint, int]:
         source = self.inputs.source
         source.snapshot()
+        for shard in source.shards:
+            shard.prepare_to_reread()
         nothing = Selection(np.array([], np.int64))
         lengths = [
             max((block.stop for block in shard.blocks(nothing, 0, 1024)), default=0)
@@ -140,23 +146,29 @@ class IterativeMethod(Method):
         # A cluster may run a merge twice, so there it must leave its inputs alone.
         reducer = Reduction(add, merge if self._runner.is_local else partial(_merge_a_copy, merge))
         this_pass = Pass(source, self.tiling.plan, self._runner, self._pipeline, columns)
-        return this_pass.total(self.tiling.placed_blocks(source, columns), reducer, progress)
+        return this_pass.total(
+            self.tiling.placed_blocks(source, columns, first_pass=self._passes == 1), reducer, progress
+        )
 
     def _weights(self) -> "Array | None":
         """(n,), with the half-life applied; None for all ones."""
         inputs, weights = self.inputs, None
         if inputs.weights is not None:
             column = (
-                inputs.weights if isinstance(inputs.weights, SideColumn) else column_of(inputs.source, inputs.weights)
+                inputs.weights
+                if isinstance(inputs.weights, SideColumn)
+                else column_of(inputs.source, inputs.weights, WEIGHTS)
             )
             column.fingerprint(None)
             try:
-                weights = checked_weights(column.whole(), inputs.options.missing)
+                marked = marking(inputs.variables.na)(Batch(np.empty((0, 0)), {WEIGHTS: column.whole()}))
+                weights, self._counts = checked_weights(marked.extras[WEIGHTS], inputs.options.missing), marked.counts
             except BadWeightError as bad:
                 raise refusal(bad, f"row {bad.row}", str) from None
             column.check_unchanged()
             if len(weights) != self._n:
                 raise column.mismatch(f"{self._n:,}")
+        self._given_weights = weights
         if inputs.options.half_life is None:
             return weights
         return decay_weights(self._n, inputs.options.half_life) * (1 if weights is None else weights)
@@ -177,21 +189,35 @@ class IterativeMethod(Method):
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
             survey, sea = self._pass(Survey(self._variables.p, weights), merge_surveys)[0], np.arange(len(sea))
         else:
+            self._restore_faded(survey, sea)
             self._variables.check_observed((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))
-        counts += Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
+        counts += self._counts + Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
         sums = survey.sums(sea, n - int(dropped.sum()), *weight_totals(n, weights))
         sums.check_usable()
         return sums, weights, land, bool(gaps), counts
+
+    def _restore_faded(self, survey: ColumnSums, sea: Array) -> None:
+        """One more pass, if the weights of some column's values have all underflowed."""
+        if not (half_life := self.inputs.options.half_life) or not has_vanished(survey.weight[sea]).any():
+            return
+        with np.errstate(divide="ignore"):
+            logs = log_weights(np.arange(self._n), self._given_weights, half_life)
+        fading = self._pass(FadingSurvey(len(sea), logs), FadingMeans.merged)
+        gone = has_vanished(survey.weight[sea]) & np.isfinite(fading.log_weight)
+        survey.shift[sea[gone]], survey.weight[sea[gone]] = fading.mean[gone], 1  # any weight marks it as observed
+        survey.offset[sea[gone]] = survey.squares[sea[gone]] = 0
 
     def _decompose(
         self, sums: DiagonalSums, weights: "Array | None", has_gaps: bool
     ) -> tuple[spectrum.Spectrum, Sample]:
         n, p, k, settings = self._n, self._variables.p, self._k, self.inputs.settings_for(self._variables)
         self._variables.check_count(k)
-        spectrum.check_magnitudes(sums, center=settings.center, scale=settings.scale)
+        check_magnitudes(sums, replace(settings, half_life=None), p)  # strictly, since its sample holds no rows
         spreads = spectrum.spreads(sums, center=settings.center)
         # The divisor goes into the factors, and a constant column takes no part.
         factors = column_factors(settings, sums, p) * (spreads > 0)
+        if factors.max() > 1e150:  # they are squared before they meet the data
+            raise DataError("`column_weights` are too large: their squares overflow float64. Rescale them.")
         trace = float(((spreads * factors) ** 2).sum())
         factors /= np.sqrt(sums.divisor)
         centring = Centring(None, None, sums.mean if has_gaps else None, True)

@@ -10,6 +10,7 @@ import numpy as np
 from pcastream.errors import Notice
 from pcastream.rows.batch import Batch
 from pcastream.stats import Array
+from pcastream.stats.fading import FadingMeans
 from pcastream.stats.values import BadValueError, find_missing
 from pcastream.stats.wide import Centring, ColumnSums, strips
 
@@ -103,3 +104,18 @@ class Product:
                 result += (self.vectors @ u * self.middle[slots]) @ u.T
             del batch
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class FadingSurvey:
+    p: int
+    log_weights: Array
+
+    def __call__(self, batches: Iterator[Batch]) -> FadingMeans:
+        total = FadingMeans.empty(self.p)
+        for batch in batches:
+            for _, slots, strip in strips(batch.values, batch.slots):
+                found = FadingMeans.of_rows(strip, self.log_weights[_rows(batch)])
+                found = FadingMeans(total.mean[slots], total.log_weight[slots]).merged(found)
+                total.mean[slots], total.log_weight[slots] = found.mean, found.log_weight
+        return total

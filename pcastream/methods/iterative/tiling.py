@@ -7,11 +7,11 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from pcastream.engine.blocks import BlockIterator, PlacedBlock
-from pcastream.engine.machine import memory_limit
 from pcastream.engine.plan import SLACK, SMALLER_CHUNKS, THREAD_SLACK, Plan, most_threads_for, too_little_memory
 from pcastream.options import RunOptions
 from pcastream.sources.shards.base import CellChunks, Selection
 from pcastream.sources.source import Source
+from pcastream.sources.storage.memory import memory_limit
 from pcastream.stats import Array
 from pcastream.stats.wide import STRIP_CELLS, as_slots
 
@@ -32,9 +32,9 @@ class Tiling:
     blocks: int  # blocks in the basis
     on_rows: bool  # whether the vectors have an entry for each row, and not for each variable
 
-    def placed_blocks(self, source: Source, columns: Array) -> Iterator[PlacedBlock]:
+    def placed_blocks(self, source: Source, columns: Array, *, first_pass: bool) -> Iterator[PlacedBlock]:
         if self.cells is None:
-            blocks = BlockIterator(source, self.plan, Selection(columns), {})
+            blocks = BlockIterator(source, self.plan, Selection(columns, judges_edges=first_pass), {})
             yield from (replace(placed, slots=slice(0, len(columns))) for placed in blocks)
             return
         first_row = 0
@@ -83,7 +83,7 @@ def _readings(source: Source, columns: Array, n: int, whole_rows: bool) -> Itera
 
 
 def plan_tiling(source: Source, columns: Array, n: int, k: int, running: RunOptions, *, whole_rows: bool) -> Tiling:
-    p, memory, least = len(columns), memory_limit(running), math.inf
+    p, memory, least = len(columns), memory_limit(running.memory), math.inf
     most_threads = most_threads_for(source, running)
     extra = 2 * (source.rows is None or any(shard.lazy for shard in source.shards))  # results that wait to be merged
     for cut, rows, cells, reading in _readings(source, columns, n, whole_rows):

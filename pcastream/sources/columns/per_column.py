@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError, listed, quoted
+from pcastream.disk.hashing import digest
+from pcastream.errors import DataError, Notice, OptionError, quoted
 from pcastream.options import ReadOptions
-from pcastream.rows.arrays import plain
-from pcastream.rows.grid import Grid, same_values
+from pcastream.rows.arrays import plain, to_array
+from pcastream.rows.grid import Grid, coordinate_difference
+from pcastream.rows.labels import labels_of, order_by_label
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.reading import open_side_column
 from pcastream.sources.opening import open_source
+from pcastream.sources.storage.memory import check_memory
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 
 _LATITUDES = ("lat", "latitude", "nav_lat", "lats")
 
 
-def in_order(what: str, given: Any, names: Sequence[str] | None, grid: Grid | None) -> Array:
+def in_order(what: str, given: Any, names: Sequence[str] | None, grid: Grid | None, notices: list[Notice]) -> Array:
     """A list, or a NumPy, pandas or xarray array, flattened. Without labels it is taken as it lies."""
     if hasattr(given, "dims") and grid and names is None:
         coords = {dim: given[dim].to_numpy() for dim in given.dims if dim in given.coords}
@@ -31,26 +34,12 @@ def in_order(what: str, given: Any, names: Sequence[str] | None, grid: Grid | No
             raise OptionError(
                 f"`{what}` has shape {np.shape(given)}, and the field's cells have {grid.shape}."
             ) from None
-    labels = given.to_series().index if hasattr(given, "dims") else given.index if hasattr(given, "iloc") else None
-    return by_name(what, np.asarray(given).ravel(), labels, names)
-
-
-def by_name(what: str, values: Array, labels: Any, names: Sequence[str] | None) -> Array:
-    if labels is None or names is None or list(labels) == list(range(len(values))):
-        return values
-    labels = list(map(str, labels))
-    places = {label: i for i, label in enumerate(labels)}
-    if labels == list(names) or places.keys().isdisjoint(names):
-        return values
-    if absent := [name for name in names if name not in places]:
-        raise OptionError(f"`{what}` is labelled by column, and lacks {listed(absent)}. Give a value for each.")
-    if len(places) < len(labels):
-        raise OptionError(f"`{what}` repeats a label. Give a plain list, in the order of the columns.")
-    return values[[places[name] for name in names]]
+    values, order = to_array(given).ravel(), order_by_label(what, labels_of(given), names, notices)
+    return values if order is None else values[order]
 
 
 def stored(
-    what: str, path: str, names: Sequence[str] | None, grid: Grid | None, paths: PathPolicy
+    what: str, path: str, names: Sequence[str] | None, grid: Grid | None, paths: PathPolicy, notices: list[Notice]
 ) -> tuple[Array, str]:
     """The values of a 1-D source, or of an array in a field's shape, and their fingerprint."""
     if grid and len(grid.shape) > 1:
@@ -58,11 +47,17 @@ def stored(
         fingerprint = shard.fingerprint()
         if found := shard.as_grid_values(grid):
             if found.dims is None:
-                return in_order(what, found.values, None, grid), fingerprint
+                return in_order(what, found.values, None, grid, notices), fingerprint
             return _on_grid(what, found.values, found.dims, found.coords, grid), fingerprint
     column = open_side_column(path, what, paths)
-    fingerprint, index = column.fingerprint(None), column.index()
-    return by_name(what, column.whole(), None if index is None else plain(index), names), fingerprint
+    check_memory(8 * (column.rows or 0), None, f"The {column.rows or 0:,} values of `{what}`", "Check its shape")
+    fingerprint, index, values = column.fingerprint(None), column.index(), column.whole()
+    labels = index.whole() if index else None
+    fingerprint = digest(fingerprint, None if labels is None else plain(labels).tolist())
+    if index and labels is not None and grid and names is None and grid.dims == (index.name,):
+        return _on_grid(what, values, grid.dims, {index.name: labels}, grid), fingerprint
+    order = order_by_label(what, labels, names, notices)
+    return values if order is None else values[order], fingerprint
 
 
 def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, Array], grid: Grid) -> Array:
@@ -70,26 +65,31 @@ def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, 
     if any(sizes.get(dim) != size for dim, size in zip(dims, values.shape, strict=True)):
         raise OptionError(f"`{what}` has axes {dict(zip(dims, values.shape, strict=True))}, and the field has {sizes}.")
     for dim, theirs in coords.items():
-        if (mine := grid.coords.get(dim)) and not same_values(mine.values, theirs):
-            raise OptionError(f"The coordinate {quoted(dim)} of `{what}` differs from the field's. Sort or regrid it.")
+        if (mine := grid.coords.get(dim)) and (found := coordinate_difference(mine.values, theirs)):
+            raise OptionError(
+                f"The coordinate {quoted(dim)} of `{what}` differs from the field's: {found}. Sort or regrid it."
+            )
     order = np.argsort([grid.dims.index(dim) for dim in dims])
     shape = [size if dim in dims else 1 for dim, size in sizes.items()]
     return np.broadcast_to(values.transpose(order).reshape(shape), grid.shape).ravel()
 
 
-def column_weights(spec: Any, variables: Variables, paths: PathPolicy) -> "Array | None":
+def column_weights(spec: Any, variables: Variables, paths: PathPolicy, notices: list[Notice]) -> "Array | None":
     """A multiplier for each variable, from one for each variable or for each column of the source."""
     if spec is None:
         return None
     what, used, grid = "column_weights", variables.positions[: variables.p], variables.grid
     if not isinstance(spec, str):
-        given = in_order(what, spec, variables.columns, grid)
+        given = in_order(what, spec, variables.columns, grid, notices)
     elif spec == "coslat":
-        return _coslat(grid)[used]
+        name, weights = latitude_weights(grid)
+        if np.isnan(weights[used]).any():
+            raise DataError(f"The coordinate {quoted(name)} is not a latitude in degrees. Give weights as a list.")
+        return weights[used]
     elif re.fullmatch(r"[-+.,\de ]+", spec) and spec.strip("e."):
         given = np.array(spec.split(","))
     else:
-        given = stored(what, spec, variables.columns, grid, paths)[0]
+        given = stored(what, spec, variables.columns, grid, paths, notices)[0]
     try:
         values = np.array(given, np.float64)
     except (ValueError, TypeError, OverflowError):
@@ -102,13 +102,13 @@ def column_weights(spec: Any, variables: Variables, paths: PathPolicy) -> "Array
     return values
 
 
-def _coslat(grid: Grid | None) -> Array:
+def latitude_weights(grid: Grid | None) -> tuple[str, Array]:
+    """The name of the latitude, and √cos of it for each cell. That is NaN where it is no latitude, as over land."""
     for name, coordinate in grid.coords.items() if grid else ():
         units = coordinate.attrs.get("units", "").lower()
         described = coordinate.attrs.get("standard_name") == "latitude" or re.fullmatch(r"degrees?_?n(orth)?", units)
         if grid and (described or name.lower() in _LATITUDES) and coordinate.values.dtype.kind in "iuf":
             degrees = coordinate.values.astype(np.float64) * (180 / np.pi if units.startswith("rad") else 1)
-            if not (np.abs(degrees) <= 90.001).all():
-                raise DataError(f"The coordinate {quoted(name)} is not a latitude in degrees. Give weights as a list.")
-            return _on_grid("coslat", np.sqrt(np.cos(np.deg2rad(degrees)).clip(0)), coordinate.dims, {}, grid)
+            degrees = np.where(np.abs(degrees) <= 90.001, degrees, np.nan)
+            return name, _on_grid("coslat", np.sqrt(np.cos(np.deg2rad(degrees)).clip(0)), coordinate.dims, {}, grid)
     raise OptionError("`column_weights` coslat needs a field with a coordinate of latitude, and this has none.")

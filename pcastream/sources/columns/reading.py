@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, quoted
+from pcastream.errors import DataError, Notice, quoted
 from pcastream.options import ReadOptions
-from pcastream.rows.arrays import is_a
+from pcastream.rows.arrays import is_a, to_array
 from pcastream.rows.batch import LABELS, Batch
+from pcastream.rows.labels import labels_of, order_by_label
 from pcastream.rows.pipeline import marking
 from pcastream.rows.schema import ROW_NAMES
 from pcastream.sources.conventions.choosing import node_column
@@ -30,10 +32,10 @@ def open_side_column(data: Any, what: str, paths: PathPolicy) -> SideColumn:
         words = any(isinstance(item, str) for item in data)
         return memory_column(np.array(data, object if words else None), what)
     if not isinstance(data, str) and not is_a(data, "zarr", "Array"):
-        values = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else np.asarray(data)
-        if values.ndim != 1:
+        if (values := to_array(data)).ndim != 1:
             raise DataError(f"`{what}` has shape {values.shape}. Give a 1-D array.")
-        return memory_column(values, what)
+        index = None if (labels := labels_of(data)) is None else memory_column(labels, what)
+        return replace(memory_column(values, what), index=lambda: index)
     found = ShardFinder(paths).find(data) if isinstance(data, str) else [data]
     if len(found) == 1 and (node := open_node(found[0])) and (column := node_column(node)):
         return column
@@ -48,7 +50,12 @@ def _only_column(source: Source) -> SideColumn:
         raise DataError(f"{quoted(source.name)} has {schema.width:,} columns. Give a source with just one.")
     fingerprint = source.fingerprint()
     column = column_of(source, columns[0])
-    return replace(column, fingerprint=lambda _: fingerprint, has_changed=lambda: _has_changed(source))
+    return replace(
+        column,
+        fingerprint=lambda _: fingerprint,
+        has_changed=lambda: _has_changed(source),
+        index=partial(row_labels, source),
+    )
 
 
 def _has_changed(source: Source) -> bool:
@@ -59,6 +66,7 @@ def _has_changed(source: Source) -> bool:
 def _batches(source: Source, selection: Selection, rows: Callable[[Layout], int]) -> Iterator[Batch]:
     """Read in this thread, with `rows` in a block."""
     for shard in source.shards:
+        shard.prepare_to_reread()
         for block in shard.blocks(selection, 0, rows(shard.layout(selection))):
             yield from map(marking(source.na), block.batches())
 
@@ -73,15 +81,35 @@ def read_whole(source: Source, columns: Array, most_rows: float = math.inf) -> A
     return np.concatenate(parts) if parts else np.empty((0, len(columns)))
 
 
-def column_of(source: Source, position: int) -> SideColumn:
+def column_of(source: Source, position: int, role: str = LABELS) -> SideColumn:
     """One column of a source, read alone: as numbers if it is numeric, and otherwise as it is."""
-    selection = Selection(np.array([], int), {LABELS: Extra(position, position not in source.schema.left_out)})
+    selection = Selection(np.array([], int), {role: Extra(position, position not in source.schema.left_out)})
 
     def parts(start: int) -> Iterator[Array]:
         for batch in _batches(
             source, selection, lambda layout: max(layout.band, int((8 << 20) // max(8, layout.row_bytes)))
         ):
-            yield batch.extras[LABELS][start:].copy()
+            yield batch.extras[role][start:].copy()
             start = max(0, start - len(batch))
 
     return SideColumn(source.name, source.rows, parts, lambda _: "")
+
+
+def row_labels(source: Source) -> SideColumn | None:
+    """A label for each row: an index, a coordinate, the names of cells, or a table's row names."""
+    if found := source.side_column(source.shards[0].row_dim or "index"):
+        return found
+    names = [position for position, reason in source.schema.left_out.items() if reason == ROW_NAMES]
+    return column_of(source, names[0]) if len(names) == 1 else None
+
+
+def in_row_order(what: str, column: SideColumn, source: Source, notices: list[Notice]) -> SideColumn:
+    """The column in the order of the source's rows, if both have labels."""
+    if not ((given := column.index()) and (wanted := row_labels(source))):
+        return column
+    if given.name == wanted.name and source.identities and given.fingerprint(None) == wanted.fingerprint(None) != "":
+        return column  # one stored index, which need not be read
+    if (order := order_by_label(what, given.whole(), wanted.whole(), notices)) is None:
+        return column
+    column.fingerprint(None)  # before the read, for `has_changed` to compare with
+    return replace(memory_column(column.whole()[order], column.name), has_changed=column.has_changed)

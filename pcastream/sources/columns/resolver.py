@@ -9,12 +9,14 @@ import numpy as np
 
 from pcastream.errors import DataError, Notice, OptionError, SourceNotFoundError, listed, quoted
 from pcastream.options import ColumnOptions, SumOptions
-from pcastream.rows.schema import Schema
+from pcastream.rows.arrays import to_array
+from pcastream.rows.schema import UNREAD_VECTORS, Schema
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import in_order, stored
-from pcastream.sources.columns.reading import open_side_column
+from pcastream.sources.columns.reading import in_row_order, open_side_column
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
+from pcastream.sources.storage.memory import check_memory
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 
@@ -23,6 +25,8 @@ def _position(item: str | int, schema: Schema) -> int | None:
     if isinstance(item, str):
         if (found := schema.find(item)) is None and item != item.strip():
             return _position(item.strip(), schema)
+        if found is None and (nameless := re.fullmatch(r"column ([0-9]{1,9})", item)):  # as messages call it
+            return int(nameless[1]) if int(nameless[1]) < schema.width and not schema.label(int(nameless[1])) else None
         if found is not None or not re.fullmatch(r"[0-9]{1,18}", item):
             return found
     # A number past the last column can only be a name, such as a year.
@@ -73,9 +77,9 @@ class ColumnResolver:
                 unknown = next(item for item in items if not _span(item, schema))
                 return self._masked(what, self._mask_at(what, spec, unknown), numeric_only)
         else:
-            if np.asarray(spec).dtype == bool:
-                return self._masked(what, in_order(what, spec, schema.names, schema.grid), numeric_only)
-            items = spec if isinstance(spec, tuple) else np.asarray(spec).ravel().tolist()
+            if to_array(spec).dtype == bool:
+                return self._masked(what, in_order(what, spec, schema.names, schema.grid, self.notices), numeric_only)
+            items = spec if isinstance(spec, tuple) else to_array(spec).ravel().tolist()
             if len(items) and all(isinstance(item, bool) for item in items):
                 return self._masked(what, np.array(items), numeric_only)
         found: list[int] = []
@@ -88,7 +92,7 @@ class ColumnResolver:
     def _mask_at(self, what: str, path: str, unknown: str) -> Array:
         schema = self.source.schema
         try:
-            values, self.masks[path] = stored(what, path, schema.names, schema.grid, self.paths)
+            values, self.masks[path] = stored(what, path, schema.names, schema.grid, self.paths, self.notices)
         except SourceNotFoundError:
             raise _unknown(what, unknown, schema) from None
         if values.dtype.kind == "O":
@@ -128,7 +132,9 @@ class ColumnResolver:
         return column
 
     def side_column(self, what: str, spec: Any) -> SideColumn:
-        return (isinstance(spec, str) and self.source.side_column(spec)) or open_side_column(spec, what, self.paths)
+        if isinstance(spec, str) and (own := self.source.side_column(spec)):
+            return own
+        return in_row_order(what, open_side_column(spec, what, self.paths), self.source, self.notices)
 
     def chosen(self, options: ColumnOptions, taken: Array) -> Array:
         """The columns that `columns` and `exclude` leave, apart from those `taken` for something else."""
@@ -137,7 +143,11 @@ class ColumnResolver:
         if options.exclude is not None:
             taken = np.concatenate([taken, self.positions("exclude", options.exclude)])
         if options.columns is None:
+            check_memory(
+                32 * schema.width, self.source.memory, f"The {schema.width:,} columns of {quoted(self.source.name)}"
+            )
             found = self._numeric(np.setdiff1d(np.arange(schema.width), taken, assume_unique=not len(taken)))
+            self._check_vectors(found, taken)
         else:
             found = self.positions("columns", options.columns, numeric_only=True)
             found = found[~np.isin(found, taken)]
@@ -146,6 +156,20 @@ class ColumnResolver:
                 " ".join([f"No numeric column of {quoted(self.source.name)} is left to use.", *map(str, self.notices)])
             )
         return found
+
+    def _check_vectors(self, chosen: Array, taken: Array) -> None:
+        """With no `columns`, a table's vectors are its data, so say if there are several, or refuse if none is read."""
+        schema = self.source.schema
+        if unread := [
+            schema.label(i) for i, why in schema.left_out.items() if why == UNREAD_VECTORS and i not in taken
+        ]:
+            raise DataError(
+                f"Column {listed(unread)} holds nested vectors, which are not read. Write them as a flat list "
+                "(in Spark, by `vector_to_array`), or `exclude` the column to fit the others."
+            )
+        if len(vectors := [name for start, name in schema.vectors.items() if start in chosen]) > 1:
+            text = "The columns {columns:listed} each hold vectors. All count, unless `columns` picks."
+            self.notices.append(Notice("several_vectors", text, columns=vectors))
 
     def variables(self, options: SumOptions, weights: int | SideColumn | None) -> Variables:
         schema = self.source.schema

@@ -63,10 +63,10 @@ def column(node: Node) -> SideColumn:
     return replace(found, name=node.name, index=partial(_index_beside, node))
 
 
-def _index_beside(node: Node) -> "Array | None":
+def _index_beside(node: Node) -> SideColumn | None:
     frame = node.parent()
     index = frame.child(frame.attrs["_index"]) if frame and "_index" in frame.attrs else None
-    return column(index).whole() if index else None
+    return column(index) if index else None
 
 
 def is_column(node: Node) -> bool:

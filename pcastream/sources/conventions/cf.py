@@ -1,17 +1,14 @@
-"""The CF conventions of climate data: time axes, coordinates and packing."""
+"""The CF conventions for the axes of climate data: which is time, and what a coordinate keeps."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pcastream.errors import SourceError, listed, quoted, require
 from pcastream.rows.arrays import plain
 from pcastream.rows.grid import Coordinate
 from pcastream.stats import Array
 
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _DESCRIPTIONS = ("units", "standard_name", "long_name", "axis", "calendar")
 
 
@@ -20,26 +17,15 @@ def is_time(dim: str, attrs: Mapping[str, Any]) -> bool:
     return described or dim.lower() in ("time", "times", "valid_time", "date")
 
 
-def _unpack(packing: dict[str, Any], values: Array) -> Array:
-    xarray = require("xarray", "fields")
-    packed = xarray.Dataset({"values": ([f"axis{i}" for i in range(values.ndim)], values, packing)})
-    return xarray.decode_cf(packed, decode_times=False, decode_timedelta=False)["values"].to_numpy()
+def time_dims(
+    dims: tuple[str, ...], coords: Mapping[str, tuple[tuple[str, ...], Mapping[str, Any]]]
+) -> tuple[str, ...]:
+    """The axes that run along time, given each coordinate's axes and attributes.
 
-
-def decoder(attrs: Mapping[str, Any], name: str) -> Any:
-    """A function that undoes an array's CF packing, in float64; None if it has none."""
-    packing = {key: attrs[key] for key in _PACKING if attrs.get(key) is not None}
-    try:
-        for key in packing.keys() & {"scale_factor", "add_offset"}:
-            packing[key] = np.float64(np.ravel(packing[key])[0])
-        for key in packing.keys() & {"_FillValue", "missing_value"}:
-            if np.isnan(np.asarray(packing[key], np.float64)).all():
-                del packing[key]
-            elif isinstance(packing[key], str):
-                packing[key] = float(packing[key])
-    except (ValueError, TypeError, IndexError):
-        raise SourceError(f"{quoted(name)} has a CF attribute that is not a number: {listed(packing)}.") from None
-    return partial(_unpack, packing) if packing else None
+    A stacked axis, such as member × time, has no coordinate of its own, and shows by the time that lies along it.
+    """
+    stacked = {along[0] for name, (along, attrs) in coords.items() if len(along) == 1 and is_time(name, attrs)}
+    return tuple(d for d in dims if (is_time(d, coords[d][1]) if d in coords else is_time(d, {}) or d in stacked))
 
 
 def coordinate(dims: tuple[str, ...], values: Array, attrs: Mapping[Any, Any]) -> Coordinate:

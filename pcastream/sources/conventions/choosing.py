@@ -1,8 +1,10 @@
 """A node as a shard or a column, by whichever convention it follows."""
 
+from dataclasses import replace
+
 from pcastream.errors import SourceError, listed, quoted
 from pcastream.sources.conventions import anndata
-from pcastream.sources.conventions.field import field_metadata, stored_decoder
+from pcastream.sources.conventions.field import coordinate_beside, field_metadata, stored_decoder
 from pcastream.sources.conventions.imported import imported_metadata
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.shards.base import OpenOptions, Shard
@@ -29,4 +31,9 @@ def node_column(node: Node) -> SideColumn | None:
     if not (anndata.is_column(node) or (node.is_array and len(node.tensor.shape) == 1)):
         return None
     decode = node.is_array and stored_decoder(node)
-    return stored_column([node.tensor], decode) if decode else anndata.column(node)
+    column = stored_column([node.tensor], decode) if decode else anndata.column(node)
+    return (
+        replace(column, index=lambda: coordinate_beside(node) or column.index())
+        if node.is_array and node.dims
+        else column
+    )

@@ -1,5 +1,6 @@
 """A stored field: an array with named axes, whose coordinates are other arrays of its group."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,14 @@ from pcastream.errors import require
 from pcastream.rows.grid import Coordinate
 from pcastream.sources.conventions import cf
 from pcastream.sources.conventions.node import Node
+from pcastream.sources.conventions.packing import Decoder, decoder_for
 from pcastream.sources.shards.dense import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, memory_column
 from pcastream.sources.shards.tensor import Tensor
 
 
-def stored_decoder(node: Node) -> Any:
-    """What undoes an array's CF packing; None where there is nothing to undo."""
-    attrs, dtype = dict(node.cf_attrs), node.tensor.dtype
-    if dtype.kind not in "iuf":
-        return None
-    for key in attrs.keys() & {"_FillValue", "missing_value"} if dtype.kind == "f" else ():
-        if isinstance(attrs[key], float):
-            attrs[key] = dtype.type(attrs[key])  # 1e20 as float32 is not 1e20
-    return cf.decoder(attrs, node.name)
+def stored_decoder(node: Node) -> Decoder | None:
+    return decoder_for(node.cf_attrs, node.tensor)
 
 
 def _coordinate(node: Node) -> Coordinate:
@@ -40,18 +35,29 @@ def _with_dates(name: str, node: Node) -> Any:
         return raw[name]
 
 
+def _ancestors(node: Node) -> Iterator[Node]:
+    while parent := node.parent():
+        yield (node := parent)
+
+
 class _Coordinates:
     """Each method takes the axis of observations."""
 
     def __init__(self, node: Node, dims: tuple[str, ...]) -> None:
-        self._dims, self._group, self._nodes = dims, node.parent(), {}
+        self._dims, self._groups, self._nodes = dims, list(_ancestors(node)), {}
         sizes = dict(zip(dims, node.tensor.shape, strict=True))
         for name in [*dims, *str(node.attrs.get("coordinates", "")).split()]:
-            found = self._group and self._group.child(name)
+            found = self._find(name)
             # A coordinate that an append has left behind no longer describes the array.
             if found and found.is_array and found.dims and tuple(map(sizes.get, found.dims)) == found.tensor.shape:
                 self._nodes[name] = found
-        self.time_dims = tuple(d for d in dims if cf.is_time(d, self._nodes[d].attrs if d in self._nodes else {}))
+        self.time_dims = cf.time_dims(
+            dims, {name: (found.dims or (), found.attrs) for name, found in self._nodes.items()}
+        )
+
+    def _find(self, name: str) -> Node | None:
+        """The nearest, since a group inherits the coordinates of those around it."""
+        return next(filter(None, (group.child(name) for group in self._groups)), None)
 
     def _of_cells(self, axis: int) -> dict[str, Node]:
         return {name: node for name, node in self._nodes.items() if self._dims[axis] not in (node.dims or ())}
@@ -70,7 +76,7 @@ class _Coordinates:
         return node and _with_dates(self._dims[axis], node)
 
     def side_column(self, name: str, axis: int) -> SideColumn | None:
-        node = self._group and self._group.child(name)
+        node = self._find(name)
         if not (node and node.is_array and node.dims == (self._dims[axis],)):
             return None
         if name in self._dims or cf.is_time(name, node.attrs):
@@ -79,8 +85,9 @@ class _Coordinates:
 
 
 def field_metadata(node: Node) -> ArrayMetadata:
+    notices = decoder.notices if (decoder := stored_decoder(node)) else ()
     if node.dims is None:
-        return ArrayMetadata(decode=stored_decoder(node))
+        return ArrayMetadata(decode=decoder, notices=notices)
     found = _Coordinates(node, node.dims)
     return ArrayMetadata(
         node.dims,
@@ -91,5 +98,12 @@ def field_metadata(node: Node) -> ArrayMetadata:
         row_coordinate=found.row_coordinate,
         side_column=found.side_column,
         related=found.related,
-        decode=stored_decoder(node),
+        decode=decoder,
+        notices=notices,
     )
+
+
+def coordinate_beside(node: Node) -> SideColumn | None:
+    """The coordinate of a 1-D array."""
+    assert node.dims
+    return _Coordinates(node, node.dims).side_column(node.dims[0], 0)

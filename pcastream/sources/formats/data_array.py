@@ -6,6 +6,7 @@ from pcastream.errors import SourceError, listed
 from pcastream.rows.arrays import plain
 from pcastream.rows.grid import Coordinate
 from pcastream.sources.conventions import cf
+from pcastream.sources.conventions.packing import decoder_for
 from pcastream.sources.shards.base import OpenOptions
 from pcastream.sources.shards.dense import ArrayMetadata, DenseShard
 from pcastream.sources.shards.side_column import SideColumn, memory_column
@@ -35,17 +36,27 @@ def open_xarray(data: Any, options: OpenOptions) -> DenseShard:
         values = data[key].to_numpy()
         return memory_column(plain(values) if values.dtype.kind == "O" else values, key)
 
-    def is_time(d: str) -> bool:
-        return cf.is_time(d, data[d].attrs) or data[d].dtype.kind == "M" or "calendar" in data[d].encoding
+    def described(key: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
+        """A coordinate's axes and attributes. Dates have lost their units to decoding, so they get CF's mark."""
+        found = data[key]
+        is_dates = found.dtype.kind == "M" or (
+            found.dtype == object and found.size and hasattr(found.values.flat[0], "calendar")
+        )
+        return tuple(map(str, found.dims)), found.attrs | (
+            {"axis": "T"} if is_dates or "calendar" in found.encoding else {}
+        )
 
+    stacked = {dim for dim, index in data.indexes.items() if index.nlevels > 1 and dim in dims}
+    decoder = decoder_for(data.attrs, tensor, data.encoding)
     metadata = ArrayMetadata(
         dims,
-        tuple(filter(is_time, dims)),
+        cf.time_dims(dims, {str(key): described(key) for key in data.coords if key not in stacked}),
         is_field=True,
         names=lambda axis: cf.column_names(coords(axis), dims, axis),
         coords=coords,
         row_coordinate=lambda axis: data[dims[axis]].reset_coords(drop=True) if dims[axis] in data.coords else None,
         side_column=side_column,
-        decode=cf.decoder(data.attrs, name),
+        decode=decoder,
+        notices=decoder.notices if decoder else (),
     )
     return DenseShard(tensor, options, metadata)

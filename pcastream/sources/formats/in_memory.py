@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError
+from pcastream.rows.arrays import to_array
 from pcastream.rows.batch import Batch
 from pcastream.rows.memory import Rows, is_in_memory
 from pcastream.rows.schema import Schema
@@ -34,7 +35,7 @@ def open_sparse(matrix: Any, options: OpenOptions) -> Shard:
 
 
 def open_rows(data: Any, options: OpenOptions) -> Shard:
-    rows = data if isinstance(data, Rows) else Rows(data if is_in_memory(data) else np.asarray(data))
+    rows = data if isinstance(data, Rows) else Rows(data if is_in_memory(data) else to_array(data))
     if rows.array is None:
         return RowsShard(rows)
     cell = rows.schema.grid.shape if rows.schema.grid else rows.array.shape[1:]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class OpenOptions(ReadOptions):
     """The reading options, and what a model knows of the rows that it expects."""
 
     cell_dims: tuple[str, ...] = ()  # the axes of one observation of the model's field
+    memory: int | None = None
 
 
 class Extra(NamedTuple):
@@ -39,6 +40,7 @@ class Selection:
     columns: Array  # these become a batch's `values`
     extras: Mapping[str, Extra] = field(default_factory=dict)
     threads: int = 1  # that may parse a text file, whose blocks are not known until it is parsed
+    judges_edges: bool = False  # whether a text table warns of a first or last row that may be no data
 
     @property
     def extra_positions(self) -> list[int]:
@@ -83,6 +85,8 @@ class Layout:
     pieces: int | None = None  # how many parts can be read at the same time, if that is not the number of bands
     shared: int = 0  # bytes that reading holds once, however many threads there are
     by_column: bool = False  # each column costs some calls in every block, so blocks should be long
+    longest: int = 0  # rows in a streamed block
+    extra_bytes: float = 0  # of each row's extras, which a projection passes on
     advice: str | None = None  # how a better layout would speed the read
 
 
@@ -132,6 +136,9 @@ class Shard(ABC):
 
     def keep_empty_rows(self) -> None:  # noqa: B027
         """From now on, read a row of empty cells as missing values, where it would pass for padding."""
+
+    def prepare_to_reread(self) -> None:  # noqa: B027
+        """Called before any read that is not the only one. A stream must then keep its rows."""
 
     @abstractmethod
     def layout(self, selection: Selection) -> Layout: ...
@@ -218,7 +225,16 @@ class MemoryShard(Shard):
     """A table in this process, whose `_read` converts any range of rows."""
 
     def layout(self, selection: Selection) -> Layout:
-        return Layout(1, 40 * (len(selection.columns) + len(selection.extras)))
+        extra_bytes = 0.0
+        for batch in (
+            self._read(replace(selection, columns=selection.columns[:0]), 0, min(64, self.rows or 0))
+            if selection.extras
+            else ()
+        ):
+            extra_bytes = sum(len(str(cell)) + 64 for cells in batch.extras.values() for cell in cells) / max(
+                1, len(batch)
+            )
+        return Layout(1, 40 * len(selection.columns) + 3 * extra_bytes, extra_bytes=extra_bytes)
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
         for low, high in spans(start, self.rows or 0, rows):

@@ -22,6 +22,7 @@ from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor, spans
 from pcastream.stats import Array
 
 _MOST_COLUMNS = 2**31
+_HORIZONTAL = ("lat", "latitude", "lon", "longitude")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class ArrayMetadata:
     row_coordinate: Callable[[int], Any] = lambda _: None
     side_column: Callable[[str, int], SideColumn | None] = lambda *_: None
     related: Callable[[int], list[Tensor]] = lambda _: []  # the stored arrays that names and coords come from
-    decode: Callable[[Array], Array] | None = None
+    decode: Callable[..., Array] | None = None  # takes stored values, and a Counter for its notices
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +47,14 @@ class _BoxReader:
 
     tensor: Tensor | None
     axis: int
-    decode: Callable[[Array], Array] | None
+    decode: Callable[..., Array] | None
 
     def __call__(self, box: Box, selection: Selection, computed: Any = None) -> Iterator[Batch]:
         counts: Counter[Notice] = Counter()
         values = unmasked(computed) if self.tensor is None else self.tensor.read(box, counts)
         if values.shape != tuple(part.stop - part.start for part in box):
             raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
-        values = np.moveaxis(self.decode(values) if self.decode else values, self.axis, 0)
+        values = np.moveaxis(self.decode(values, counts) if self.decode else values, self.axis, 0)
         values = values.reshape(len(values), -1)
         extras = {name: values[:, extra.position].copy() for name, extra in selection.extras.items()}
         values = take_columns(values, selection.columns)
@@ -72,6 +74,10 @@ class DenseShard(Shard):
         self._cell_shape = self._others(tensor.shape)
         self._reader = _BoxReader(None if self.lazy else tensor, self.axis, self.metadata.decode)
         self.row_dim = self.metadata.dims[self.axis] if self.metadata.dims else None
+        self._axis_notices = []
+        if options.dim is None and not options.cell_dims and str(self.row_dim).lower() in _HORIZONTAL:
+            text = "The observations were taken to lie along the first axis, {dim:quoted}. If not, give `dim`."
+            self._axis_notices.append(Notice("first_axis_taken", text, dim=self.row_dim))
         self.dtype = None if self.metadata.decode else tensor.dtype
         may_be_masked = not (tensor.in_memory or self.identity)
         self.may_hold_nan = tensor.dtype.kind == "f" or self.dtype is None or may_be_masked
@@ -111,7 +117,7 @@ class DenseShard(Shard):
         names = metadata.names(self.axis)
         if names is not None and len(names) != width:
             raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
-        return Schema(width, names, grid=grid)
+        return Schema(width, names, grid=grid, notices=(*metadata.notices, *self._axis_notices))
 
     @property
     def rows(self) -> int:
@@ -126,7 +132,7 @@ class DenseShard(Shard):
         return self.metadata.related(self.axis)
 
     def fingerprint(self, rows: int | None = None) -> str:
-        return digest(self.tensor.fingerprint(self.axis, rows), self._metadata_fingerprint)
+        return digest(self.tensor.fingerprint(self.axis, rows), self._metadata_fingerprint, len(self.metadata.notices))
 
     @cached_property
     def _metadata_fingerprint(self) -> list[Any]:

@@ -11,6 +11,7 @@ from pcastream.errors import DataError, SourceChangedError, quoted
 from pcastream.rows.arrays import concatenated, plain
 from pcastream.sources.shards.tensor import Tensor, spans
 from pcastream.stats import Array
+from pcastream.stats.sample import shortened
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -25,7 +26,7 @@ class SideColumn:
     fingerprint: Callable[[int | None], str]  # a fingerprint of them all, or of so many rows
     has_changed: Callable[[], bool] = bool
     overhead: int = 0  # the bytes that reading holds
-    index: Callable[[], "Array | None"] = lambda: None  # a label for each value, such as its gene
+    index: Callable[[], "SideColumn | None"] = lambda: None  # a label for each value, such as its gene or its date
 
     def whole(self) -> Array:
         return concatenated(list(self.parts(0)) or [np.empty(0)])
@@ -35,7 +36,7 @@ class SideColumn:
         found, start = np.full(len(positions), None, object), 0
         for part in self.parts(0):
             inside = (positions >= start) & (positions < start + len(part))
-            found[inside] = plain(part[positions[inside] - start])
+            found[inside] = shortened(plain(part[positions[inside] - start]))
             start += len(part)
         if start != rows:
             raise replace(self, rows=start).mismatch(f"{rows:,}")

@@ -1,7 +1,9 @@
 """Arrow columns as a matrix, for Parquet, CSV and data frames. A column of vectors is as many columns."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -10,14 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcastream.errors import DataError, Notice, quoted
+from pcastream.errors import DataError, quoted
 from pcastream.rows.arrays import take_columns
 from pcastream.rows.batch import Batch
-from pcastream.rows.schema import BESIDE_VECTOR, Schema
+from pcastream.rows.missing import numeric_markers
+from pcastream.rows.schema import BESIDE_VECTOR, TEXT, UNREAD_VECTORS, Schema
 from pcastream.sources.shards.base import Selection
 from pcastream.sources.shards.text_numbers import NumberStyle, StrayWordError, decimal_marks, tidy, to_numpy
 from pcastream.sources.storage.buffers import buffer
+from pcastream.sources.storage.memory import check_memory
 from pcastream.stats import Array
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_BYTES_FOR_A_NAME = 200  # in the schema, its index and the model
 
 
 def is_numeric(kind: Any) -> bool:
@@ -29,8 +36,26 @@ def is_numeric(kind: Any) -> bool:
 
 def is_vector(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return is_list and is_numeric(kind.value_type)
+    return isinstance(kind, _LISTS) and not pa.types.is_map(kind) and is_numeric(kind.value_type)
+
+
+def why_left_out(kind: Any) -> str:
+    """For a column that is neither numbers nor vectors."""
+    kind = getattr(kind, "storage_type", kind)
+    inner = [kind.field(i).type for i in range(kind.num_fields)]
+    has_vectors = any(
+        is_vector(one) and pa.types.is_floating(getattr(one, "storage_type", one).value_type) for one in inner
+    )
+    return UNREAD_VECTORS if has_vectors else TEXT
+
+
+def index_columns(schema: Any) -> list[Any]:
+    """The names of the columns that were a pandas index."""
+    return json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+
+
+def check_vector_length(length: float, name: str, memory: int | None) -> None:
+    check_memory(length * _BYTES_FOR_A_NAME, memory, f"The {length:,.0f} values in each vector of {quoted(name)}")
 
 
 def vector_length(column: Any) -> int:
@@ -46,9 +71,10 @@ class TableColumn:
     name: str
     length: int | None = None  # of a vector
     left_out: str | None = None
+    sign: str | None = None  # such as %, which every number in this column of text has
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class TableReader:
     """Turns Arrow record batches with these columns into Batches."""
 
@@ -59,18 +85,22 @@ class TableReader:
     def _starts(self) -> Array:
         return np.cumsum([0, *(field.length or 1 for field in self.fields)])
 
-    def schema(self, notices: Iterable[Notice] = (), *, named: bool = True) -> Schema:
+    def schema(self, *, named: bool = True) -> Schema:
         names: list[str] = []
-        left_out = {}
+        left_out, vectors = {}, {}
         has_vectors = any(field.length for field in self.fields)
         for field in self.fields:
             if reason := field.left_out or (has_vectors and not field.length and BESIDE_VECTOR):
                 left_out[len(names)] = reason
+            if field.length:
+                vectors[len(names)] = field.name
             names += [f"{field.name}[{i}]" for i in range(field.length)] if field.length else [field.name]
-        if len(vectors := [field.name for field in self.fields if field.length]) > 1:
-            text = "The columns {columns:listed} each hold vectors. All count, unless `columns` picks."
-            notices = (*notices, Notice("several_vectors", text, columns=vectors))
-        return Schema(len(names), tuple(names) if named else None, left_out, notices=tuple(notices))
+        return Schema(len(names), tuple(names) if named else None, left_out, vectors=vectors)
+
+    @cached_property
+    def _for_extras(self) -> "TableReader":
+        """It leaves the numeric markers to the pipeline, which does not apply them all to weights."""
+        return replace(self, style=replace(self.style, na=tuple(m for m in self.style.na if not numeric_markers([m]))))
 
     def _owners(self, positions: Any) -> Array:
         return np.searchsorted(self._starts, positions, "right") - 1
@@ -97,7 +127,9 @@ class TableReader:
             owner = int(self._owners(position))
             field, found, cell = self.fields[owner], cells.column(needed.index(owner)), position - self._starts[owner]
             extras[name] = (
-                self._numbers(field, found, place)[:, cell] if numeric or field.length else _as_it_is(field, found)
+                self._for_extras._numbers(field, found, place)[:, cell]
+                if numeric or field.length
+                else _as_it_is(field, found)
             )
         return Batch(matrix, extras)
 
@@ -111,13 +143,17 @@ class TableReader:
         if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
             raise DataError(f"Column {quoted(field.name)} holds {column.type}, not numbers. Leave it out.")
         try:
-            return self.style.parse(column)[:, None]
+            return (self.style.parse_signed(column, field.sign) if field.sign else self.style.parse(column))[:, None]
         except StrayWordError as stray:
             cure = "Mend it, give it in `na` if it marks a missing value, or leave the column out with `exclude`."
-            if decimal_marks(tidy(stray.word)):
+            if field.sign:
+                cure = f"The column's other numbers have the sign {field.sign}. Mend it, or `exclude` the column."
+            elif decimal_marks(tidy(stray.word)):
                 cure = "Say which mark is the decimal one with `decimal`, and use it throughout."
+            if re.match(r"line \d ", where := place(stray.row)):
+                cure += " If the line holds units or codes, set `skip_rows` past it, and `header` false."
             raise DataError(
-                f"Column {quoted(field.name)} holds {quoted(stray.word)} at {place(stray.row)}, "
+                f"Column {quoted(field.name)} holds {quoted(stray.word)} at {where}, "
                 f"which cannot be read as a number. {cure}"
             ) from None
 

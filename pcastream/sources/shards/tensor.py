@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import Notice
+from pcastream.errors import Notice, quoted
 from pcastream.rows.arrays import unmasked
+from pcastream.sources.storage.memory import check_memory
 from pcastream.stats import Array
 
 Box = tuple[slice, ...]
@@ -31,6 +32,9 @@ class Tensor(ABC):
         """The values in a box that lies inside the array. The result may be a read-only view."""
 
     def whole(self) -> Array:
+        check_memory(
+            math.prod(self.shape) * self.dtype.itemsize, None, f"The values of {quoted(self.name)}", "Check its shape"
+        )
         return self.read(tuple(slice(0, size) for size in self.shape))
 
     @property

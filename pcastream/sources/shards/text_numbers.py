@@ -16,6 +16,8 @@ from pcastream.stats import Array
 # Compared in lower case. A spreadsheet's other errors, such as #DIV/0!, are faults and not gaps.
 _MARKERS = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "missing", "<na>", "#n/a", "#na", "\\n", "?", "-")
 _MARKERS += ("--", "\u2013", "\u2014", ".", "..", "...", "*", "**", "***", "****", "*****")  # type: ignore[assignment]
+_SIGNED = re.compile(r"([+-]?)([$€£¥]) ?(.+)|(.*[^ ]) ?([%$€£¥])")
+_DATE = re.compile(r"\d{1,4}[-/:]\d{1,2}([-/:]\d{1,4})?([ t].*)?|\d\d?\.\d\d?\.\d{2,4}( .*)?")
 _SPACES = " '\u2019"
 
 
@@ -59,6 +61,14 @@ class NumberStyle:
         found = [bool(decimal_marks(cell)) for cell in cells if cell not in self.markers]
         return sum(found), len(found) - sum(found)
 
+    def parse_signed(self, text: Any, sign: str) -> Array:
+        """As `parse`, for a column in which every number has this sign."""
+        values = self.parse(pc.replace_substring(text, sign, ""))
+        # 0.5 among percentages could be a half or a two-hundredth.
+        if (bare := ~np.isnan(values) & (to_numpy(pc.match_substring(text, sign)) == 0)).any():
+            raise StrayWordError(row := int(bare.argmax()), text[row].as_py())
+        return values
+
     def parse(self, text: Any) -> Array:
         """An Arrow array of text as float64, with NaN for a marker."""
         if self.decimal != ",":
@@ -97,3 +107,14 @@ def to_numpy(numbers: Any) -> Array:
     kind = "f" if pa.types.is_floating(numbers.type) else "i" if pa.types.is_signed_integer(numbers.type) else "u"
     dtype = np.dtype(f"{kind}{numbers.type.bit_width // 8}")
     return np.frombuffer(numbers.buffers()[1] or b"", dtype, len(numbers), numbers.offset * dtype.itemsize)
+
+
+def without_sign(cell: str) -> tuple[str, str]:
+    """A tidy cell's sign, such as % or $, and its number; no sign and the whole cell if it is not such a number."""
+    if (found := _SIGNED.fullmatch(cell)) and decimal_marks(number := f"{found[1] or ''}{found[3] or found[4]}"):
+        return found[2] or found[5], number
+    return "", cell
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None

@@ -15,6 +15,10 @@ from pcastream.errors import AccessError, SourceError, quoted
 from pcastream.sources.storage.buffers import buffer
 
 
+class RefusedError(SourceError):
+    """The store does not let these credentials read it."""
+
+
 class FileInfo(NamedTuple):
     key: str
     size: int

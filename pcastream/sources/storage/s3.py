@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 from pcastream.errors import SourceError, SourceNotFoundError, UnavailableError, quoted, require
-from pcastream.sources.storage.location import FileInfo, Location, joined
+from pcastream.sources.storage.location import FileInfo, Location, RefusedError, joined
 
 
 @lru_cache(maxsize=16)
@@ -66,7 +66,7 @@ class S3Path(Location):
                 return
             denied = isinstance(error, errors.PermissionDeniedError | errors.UnauthenticatedError)
             if denied or "403 Forbidden" in text or "401 Unauthorized" in text:
-                raise SourceError(
+                raise RefusedError(
                     f"S3 refused the keys for {quoted(self.name)}. "
                     "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy."
                 ) from None
@@ -79,21 +79,35 @@ class S3Path(Location):
 
     def read(self, key: str = "", start: int = 0, length: int | None = None) -> Any:
         part: Any = {"suffix": -start} if start < 0 else (start, start + length) if length else None
-        with self._asking() as store:
-            found = store.get(joined(self.path, key) if key else self.path, options={"range": part} if part else None)
-            return memoryview(found.bytes())
+        try:
+            with self._asking() as store:
+                found = store.get(
+                    joined(self.path, key) if key else self.path, options={"range": part} if part else None
+                )
+                return memoryview(found.bytes())
+        except RefusedError:
+            # Keys that may list only some prefixes get a refusal for an absent object too.
+            folder, _, name = joined(self.path, key).rpartition("/") if key else self.path.rpartition("/")
+            if name in S3Path(self.bucket, folder).children():
+                raise
         return None
 
     def stat(self) -> FileInfo | None:
-        with self._asking() as store:
-            return _entry("", store.head(self.path)) if self.path else None
-        return None
+        entry = None
+        try:
+            with self._asking() as store:
+                entry = _entry("", store.head(self.path)) if self.path else None
+        except RefusedError:  # the keys may be allowed `path/*` alone
+            if not self.children():
+                raise
+        # Some tools mark a folder with an empty object of its name.
+        return None if entry and not entry.size and self.children() else entry
 
     def children(self) -> list[str]:
         with self._asking() as store:
             found = store.list_with_delimiter(self.path or None)
             paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
-            return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
+            return sorted({path.rpartition("/")[2] for path in paths if path != self.path})
         return []
 
     def walk(self, depth: int) -> Iterator[FileInfo]:

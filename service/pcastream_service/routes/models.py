@@ -1,6 +1,5 @@
 """The stored models and their names."""
 
-import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -72,7 +71,7 @@ def _promoted(context: Context, name: str, submission: Submission) -> Response:
     if submission.media == JSON:
         return json_response(manage.tag_model(context.store, given["model"], name))
     most_bytes = _UNPACKED_FOR_EACH_BYTE_ALLOWED * context.settings.max_body
-    return json_response(manage.import_model(context.store, io.BytesIO(submission.body), "The body", name, most_bytes))
+    return json_response(manage.import_model(context.store, submission.body, name, most_bytes))
 
 
 @router.delete("/models/{name}", **openapi.route(NamingAnswer, path="name"))

@@ -64,6 +64,8 @@ export function curlLine(method, path, query, file) {
 // The warnings that still hold after a refit, since they are about the rows and not the components.
 const DATA_CODES = new Set([
   "columns_left_out", "rows_dropped", "totals_left_out", "values_filled", "land", "absent_chunks", "lines_skipped",
+  "header_of_numbers", "signs_dropped", "dashes", "odd_row", "outside_valid_range", "valid_range_ignored",
+  "header_or_title", "log_ignored", "labels_ignored",
 ]);
 
 export const aboutTheData = (answer) =>

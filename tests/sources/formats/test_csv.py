@@ -104,7 +104,7 @@ def test_a_stray_word_is_an_error_with_its_line(rows):
         fit(table(x=np.resize(X, (rows, 3))) + "last,1,n0,2\n", missing="drop")
 
 
-@tolerates("Left out")
+@tolerates("Left out", "The row at line 60002")
 def test_a_late_fraction_is_not_rounded():
     x = np.vstack([np.resize(np.rint(X), (60_000, 3)), [1.6, 1e6 + 0.5, 0]])
     assert_fits(fit(table(number=lambda value: f"{value:.10g}", x=x)), x)

@@ -30,7 +30,7 @@ def fit(rows, **options):
 def test_every_cut_falls_between_rows(ending, rng):
     for size in range(1, 120):
         text = "".join(",".join(rng.choice(CELLS, 3)) + ending for _ in range(40))
-        parts = [part.decode() for part in segments(io.StringIO(text, newline=""), ",", size, 1000)]
+        parts = [part.decode() for part in segments(io.StringIO(text, newline=""), ",", size, 1000, '"')]
         assert len(parts) > 2
         assert "".join(parts) == text
         assert [row for part in parts for row in records(part)] == records(text)

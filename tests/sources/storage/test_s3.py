@@ -1,7 +1,10 @@
 """S3, against moto on loopback."""
 
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import boto3
 import httpx
@@ -10,7 +13,7 @@ import pandas as pd
 import pytest
 
 import pcastream
-from helpers import assert_fits, cli, correlated, refused, store
+from helpers import assert_fits, cli, cli_refusal, correlated, refused, store
 from serving import free_port, is_listening, process, refusal, serving, until
 
 X = correlated(200, 4)
@@ -85,3 +88,46 @@ def test_the_service_reads_a_bucket_only_under_a_root(upload, tmp_path_factory):
         assert server.post("/fit", json={"source": "x.zarr"}).json()["n"] == 200
         refusal(server.post("/fit", json={"source": "s3://bucket/open-not/x.zarr"}), 403, "outside the data roots")
         assert SECRET not in server.log.read_text()
+
+
+def test_a_model_file_in_a_bucket(upload):
+    (model := pcastream.fit(X)).save("m.npz"), upload()
+    assert pcastream.load("s3://bucket/m.npz").id == cli("models", "import", "s3://bucket/m.npz")["model"] == model.id
+    assert "does not exist" in cli_refusal("models", "import", "s3://bucket/absent.npz")
+
+
+def test_an_empty_object_with_a_folders_name(upload, endpoint):
+    store("x.zarr", X), Path("p").mkdir(), np.save("p/0.npy", X), upload()
+    for key in ("p", "p/", "x.zarr"):
+        boto3.Session().client("s3", "us-east-1", endpoint_url=endpoint).put_object(Bucket="bucket", Key=key, Body=b"")
+    for source in ("p", "x.zarr"):
+        assert_fits(pcastream.fit(f"s3://bucket/{source}"), X)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_keys_that_may_read_one_store_alone(version, upload, endpoint, monkeypatch):
+    class Policy(BaseHTTPRequestHandler):
+        """As S3 does under such a policy, it answers 403 outside the prefix, and for an absent key too."""
+
+        def do_GET(self):
+            headers = {name: self.headers[name] for name in ("Authorization", "Range") if name in self.headers}
+            found = httpx.request(self.command, endpoint + self.path, headers=headers, trust_env=False)
+            allowed = "x.zarr/" in unquote(self.path) and found.status_code != 404
+            self.send_response(found.status_code if allowed else 403)
+            for name, value in found.headers.items() if allowed else ():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(found.content if allowed else b"")
+
+        do_HEAD = do_GET
+
+    store("x.zarr", X, zarr_format=version), store("y.zarr", X), upload()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Policy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            assert_fits(pcastream.fit("s3://bucket/x.zarr"), X)
+            with refused("refused the keys"):
+                pcastream.fit("s3://bucket/y.zarr")
+        finally:
+            server.shutdown()

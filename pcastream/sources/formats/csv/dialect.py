@@ -1,262 +1,63 @@
 """How a CSV file is laid out, judged from its first lines: separator, decimal mark, title, header and column types."""
 
-import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice, pairwise
-from typing import NamedTuple
+from itertools import takewhile
 
-from pcastream.errors import DataError, Notice, OptionError, SourceError, quoted
+from pcastream.errors import DataError, Notice, SourceError, quoted
 from pcastream.options import ReadOptions
-from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT
-from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, tidy
-
-_SEPARATORS = ",;\t| "
-_RECORDS_JUDGED = 2000
-_YEARS = range(1700, 2301)
-
-
-class Record(NamedTuple):
-    line: int  # where it starts, from 1
-    last_line: int
-    cells: list[str]
+from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT, TableReading
+from pcastream.sources.formats.csv.head import Head, is_year
+from pcastream.sources.formats.csv.splitting import RECORDS_JUDGED, Record, Splitting, find_splitting, usual_width
+from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks
 
 
 @dataclass(frozen=True)
 class Dialect:
     """The layout of one text table."""
 
-    delimiter: str
+    splitting: Splitting
     style: NumberStyle
+    header_line: int | None
     lines_above: int  # the lines before the first row of data
     width: int  # cells in a line, an empty one after a trailing separator included
     names: tuple[str, ...] | None
     left_out: tuple[str | None, ...]  # for each column, why it is left out unless asked for
+    signs: dict[int, str]  # the columns whose numbers all have a sign such as %
     notices: tuple[Notice, ...]
+    starts_with_dashes: bool  # the first row may be one of units, or of missing values
+
+    def described(self) -> TableReading:
+        delimiter = "whitespace" if self.splitting.runs else self.splitting.delimiter
+        return TableReading(delimiter, self.style.decimal or ".", self.header_line, self.lines_above + 1)
 
 
-def is_filler(text: str, delimiter: str) -> bool:
-    """Whether a line that is not as wide as the table holds nothing, or only a comment or a Markdown fence."""
-    bare = text.strip(f' \t\r\n"\x1a{delimiter}')
-    return not bare or bare.startswith("```") or (bare.startswith("#") and delimiter not in bare)
+class NoRowsError(DataError):
+    """The file is empty, or holds only a header."""
 
 
-def records(lines: Iterator[str], delimiter: str, lines_above: int = 0) -> Iterator[Record]:
-    reader, line = csv.reader(islice(lines, lines_above, None), delimiter=delimiter), lines_above
-    try:
-        for cells in reader:
-            yield Record(line + 1, lines_above + reader.line_num, cells)
-            line = lines_above + reader.line_num
-    except csv.Error:  # a cell longer than Python's reader takes, which Arrow may still read
-        return
-
-
-def _filled(head: str, delimiter: str, lines_above: int, most: int) -> list[Record]:
-    found = records(iter(io.StringIO(head, newline="")), delimiter, lines_above)
-    kept = (r for r in found if any(map(str.strip, r.cells)) and not r.cells[0].startswith("```"))
-    return list(islice(kept, most))
-
-
-def _usual_width(found: list[Record]) -> int:
-    # A title has another width and comes first, so later lines get more votes.
-    votes: Counter[int] = Counter()
-    for number, record in enumerate(found):
-        votes[len(record.cells)] += 1 + number
-    return votes.most_common(1)[0][0]
-
-
-def _find_delimiter(head: str, lines_above: int) -> str:
-    def merit(delimiter: str) -> tuple[float, float]:
-        found = _filled(head, delimiter, lines_above, 60)
-        if not found or (width := _usual_width(found)) == 1:
-            return 0, 0
-        regular = [record.cells for record in found if len(record.cells) == width]
-        cells = [tidy(cell) for row in regular[-20:] for cell in row[:200] if cell.strip()]
-        numeric = sum(bool(decimal_marks(cell)) for cell in cells) / max(1, len(cells))
-        # A comma or a space also lies inside numbers and text, so it must be the better reading by a margin.
-        return len(regular) / len(found) * (0.1 + numeric) * {",": 0.6, " ": 0.2}.get(delimiter, 1), width
-
-    best = max(_SEPARATORS, key=merit)
-    lines = [tidy(line) for line in head.splitlines()[lines_above:][:60] if line.strip()]
-    one_column = len(lines) > 1 and all(decimal_marks(line) or line in NumberStyle().markers for line in lines[1:])
-    if one_column and best not in lines[0] and not decimal_marks(lines[0]):
-        return ";"  # under a single name, 1,5 is one number
-    return best if merit(best)[0] else ","
-
-
-class _Head:
-    """The first records of a file, under a known separator."""
-
-    def __init__(self, found: list[Record], name: str, options: ReadOptions, delimiter: str) -> None:
-        self.found, self.name, self.options, self.delimiter = found, name, options, delimiter
-        self.width, self.blanks = _usual_width(found), NumberStyle(na=options.na)
-        self.regular = [record for record in found if len(record.cells) == self.width]
-        self._tidy = {record.line: [tidy(cell) for cell in record.cells] for record in found}
-
-    def cells(self, record: Record) -> list[str]:
-        return self._tidy[record.line]
-
-    def kinds_by_column(self, rows: list[Record]) -> list[tuple[int, int]]:
-        columns = zip(*map(self.cells, rows), strict=True) if rows else [()] * self.width
-        return [self.blanks.count_kinds(column) for column in columns]
-
-    @cached_property
-    def numeric(self) -> list[int]:
-        """The columns that hold numbers, going by the later rows."""
-        later = self.regular[len(self.regular) // 2 :][-200:]
-        return [i for i, (numbers, words) in enumerate(self.kinds_by_column(later)) if numbers and numbers >= words]
-
-    def count_kinds(self, record: Record) -> tuple[int, int]:
-        cells = self.cells(record)
-        return self.blanks.count_kinds(cells[i] for i in self.numeric if i < len(cells))
-
-    def _is_padded_title(self, record: Record) -> bool:
-        """A title or a `key,value` line that a spreadsheet has padded to the table's width."""
-        cells = self.cells(record)
-        return self.width > 2 and not any(cells[2:]) and not decimal_marks(cells[0])
-
-    def _is_data(self, record: Record) -> bool:
-        numbers, words = self.count_kinds(record)
-        return numbers > 0 and numbers >= words
-
-    def split(self) -> tuple[Record | None, list[Record]]:
-        """The header, and the records of data below it."""
-        header, found = self.options.header, self.found
-        if self.options.skip_rows is not None and header is not None:
-            return (found[0], found[1:]) if header else (None, found)
-        if not self.numeric:
-            start = found.index(self.regular[0])
-            return (None, found[start:]) if header is False else (found[start], found[start + 1 :])
-        start = found.index(next((r for r in self.regular if self._is_data(r)), self.regular[0]))
-        if self.options.skip_rows is None:
-            start = self._past_metadata(start)
-        above = found[:start]
-        if header is False:
-            return None, found[min(start, found.index(self.regular[0])) :]
-        if chosen := self._header_among(above, found[start]):
-            below = found[found.index(chosen) + 1 :]
-            return chosen, below[1:] if below[0] is not found[start] and self._is_units(below[0]) else below
-        if header or self._is_header_of_numbers(found[start], [r for r in self.regular if r.line > found[start].line]):
-            return found[start], found[start + 1 :]
-        return None, found[start:]
-
-    def _past_metadata(self, start: int) -> int:
-        """A line such as `Rows,150` has a number too, and gives itself away by the header that follows it."""
-        for at in range(start + 1, min(start + 20, len(self.found) - 1)):
-            before, record = self.found[at - 1], self.found[at]
-            after_a_gap = record.line > before.last_line + 1 and self.width <= 2
-            if not (self._is_padded_title(before) or len(before.cells) < self.width or self.width <= 2):
-                break
-            if len(record.cells) == self.width and self.count_kinds(record) == (0, len(self.numeric)):
-                return at + 1 if after_a_gap or self.width > 2 else start
-        return start
-
-    def _header_among(self, above: list[Record], first: Record) -> Record | None:
-        def names(record: Record) -> int:
-            return len({cell for cell in self.cells(record) if cell})
-
-        def covers(record: Record) -> bool:
-            cells = self.cells(record)
-            near = len(cells) == self.width or (len(cells) > 1 and abs(len(cells) - self.width) == 1)
-            named = sum(bool(cells[i]) for i in self.numeric if i < len(cells)) + (len(cells) < self.width)
-            return near and 2 * named > len(self.numeric) and not self._is_padded_title(record)
-
-        candidates = list(filter(covers, above))
-        if self.options.skip_rows is not None:
-            return above[0] if above else None
-        # A blank line ends a title, so the lines after the last one are tried first.
-        gaps = [b.line for a, b in pairwise([*above, first]) if b.line > a.last_line + 1]
-        for line in [*reversed(gaps), 0]:
-            if after := [record for record in candidates if record.line >= line]:
-                wide = [record for record in after if len(record.cells) == self.width] or after
-                return (
-                    wide[-1] if self.width == 1 and len(wide) > 1 and " " in wide[0].cells[0] else max(wide, key=names)
-                )
-        return None
-
-    def _is_units(self, record: Record) -> bool:
-        numbers, words = self.count_kinds(record)
-        bracketed = any(re.fullmatch(r"\(.+\)|\[.+\]", cell) for cell in self.cells(record))
-        # One word all along, such as Bad, is likelier an outage than a unit.
-        found = {self.cells(record)[i] for i in self.numeric if i < len(record.cells)} - self.blanks.markers
-        outage = len(found) == 1 and re.fullmatch(r"[a-z ]{3,}|#.*|i/o .*", min(found)) is not None
-        return len(record.cells) == self.width and not numbers and ((words > 1 and not outage) or bracketed)
-
-    def _is_header_of_numbers(self, first: Record, body: list[Record]) -> bool:
-        def values(record: Record) -> list[float]:
-            cells = (self.cells(record)[i] for i in self.numeric)
-            return [float(cell.replace(",", ".")) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
-
-        def is_ordered(row: list[float]) -> bool:
-            return len(row) > 1 and (all(a < b for a, b in pairwise(row)) or all(a > b for a, b in pairwise(row)))
-
-        def are_years(row: list[float]) -> bool:
-            return is_ordered(row) and all(value in _YEARS for value in row[-len(row) // 2 :])
-
-        top, rows = values(first), [values(record) for record in body[:50]]
-        if len(top) > 1 and top[0] not in _YEARS and are_years(top[1:]):
-            top = top[1:]
-        fractions = any(value % 1 for row in rows for value in row)
-        counts = top in ([*range(len(top))], [*range(1, len(top) + 1)]) and len(top) == len(self.numeric)
-        unlike_the_rest = is_ordered(top) and not any(map(is_ordered, rows))
-        unnamed_index = self.width > 1 and not self.cells(first)[0] and all(self.cells(r)[0] for r in body[:50])
-        if are_years(top) and not any(map(are_years, rows)):
-            return True
-        if (len(top) >= 8 and unlike_the_rest and len(rows) > 1) or (
-            unnamed_index and top[:1] == [0] and is_ordered(top)
-        ):
-            return True  # wavelengths, say, or pandas' own numbers
-        if counts and top[0] == 0 and len(top) > 1 and fractions:
-            return True
-        scale = len(top) > 2 and is_ordered(top) and not any(value % 1 for value in top)
-        scale = scale and len(rows) > 1 and all(any(value % 1 for value in row) for row in rows)
-        if (
-            self.count_kinds(first)[1]
-            or scale
-            or (counts and (fractions or (top[0] == 0 and len(top) > 2 and unlike_the_rest)))
-        ):
-            raise OptionError(
-                f"Line {first.line} of {quoted(self.name)} could be column names or a row of data. "
-                "Set `header` to true or false."
-            )
-        return False
-
-    def decimal(self, body: list[Record], columns: list[int]) -> str | None:
-        votes: Counter[str] = Counter()
-        doubtful = None
-        for record in body:
-            for cell in (self.cells(record)[i] for i in columns):
-                if "," in cell or "." in cell:
-                    votes[marks := decimal_marks(cell)] += 1
-                    if marks == ".," and ("," in cell or self.delimiter == ";"):
-                        doubtful = doubtful or (record.line, cell)
-        if votes["."] or votes[","]:
-            return "," if votes[","] > votes["."] else "."
-        if doubtful:
-            raise OptionError(
-                f"{quoted(doubtful[1])} at line {doubtful[0]} of {quoted(self.name)} could have a decimal mark or a "
-                "thousands separator. Set `decimal` to '.' or ','."
-            )
-        return None
-
-
-def sniff(head: str, name: str, options: ReadOptions) -> Dialect:
-    """`head` is whole lines, with a surrogate for each byte that was not text."""
-    if "\0" in head[:4] or head[:2] in ("\udcff\udcfe", "\udcfe\udcff"):
+def sniff(lines: list[str], name: str, options: ReadOptions) -> Dialect:
+    """`lines` are the file's first, with a surrogate for each byte that was not text."""
+    start = "".join(lines[:4])
+    if "\0" in start[:4] or start[:2] in ("\udcff\udcfe", "\udcfe\udcff"):
         raise _not_text(name, options)
-    declared = re.match(r'"?sep=(.)"?\s*?[\r\n]', head)  # Excel's first line
+    declared = re.match(r'"?sep=(.)"?\s*?[\r\n]', start)  # Excel's first line
     lines_above = options.skip_rows or bool(declared)
-    delimiter = options.delimiter or (declared[1] if declared else _find_delimiter(head, lines_above))
-    if not (found := _filled(head, delimiter, lines_above, _RECORDS_JUDGED)):
-        raise DataError(f"{quoted(name)} holds no table. Check the file, and `skip_rows` if it is set.")
-    table = _Head(found, name, options, delimiter)
+    splitting = find_splitting(
+        lines, lines_above, options.delimiter or (declared[1] if declared else None), options.quote
+    )
+    if not (found := splitting.filled_records(lines, lines_above, RECORDS_JUDGED)):
+        raise NoRowsError(f"{quoted(name)} holds no table. Check the file, and `skip_rows` if it is set.")
+    found = _without_comment_marks(found)
+    if splitting.delimiter == " ":
+        found = _with_whole_titles(found, lines)
+    table = Head(lines, found, name, options, splitting.delimiter)
     header, below = table.split()
     if not (body := [record for record in below if len(record.cells) == table.width]):
-        raise DataError(f"{quoted(name)} has column names and no rows of data. Check the file, or set `header` false.")
+        raise NoRowsError(
+            f"{quoted(name)} has column names and no rows of data. Check the file, or set `header` false."
+        )
 
     kinds_by_column = table.kinds_by_column(body)
     left_out = [
@@ -274,18 +75,86 @@ def sniff(head: str, name: str, options: ReadOptions) -> Dialect:
         left_out.pop()
     decimal = options.decimal or table.decimal(body, [i for i, reason in enumerate(left_out) if reason is None])
 
-    notices = []
-    if skipped := [r.line for r in found[: len(found) - len(below)] if r is not header]:
-        text = "Skipped as a title or units, in {source:quoted}: line {lines:listed}."
-        notices.append(Notice("lines_skipped", text, source=name, lines=skipped))
+    signs = {i: sign for i, sign in table.signs.items() if i < len(left_out) and left_out[i] is None}
+    notices = list(_notices(table, header, below))
     if left_out == [TEXT] and not options.delimiter:
         text = "{source:quoted} reads as a single column of text. Give its `delimiter` or `encoding`."
         notices.append(Notice("single_text_column", text, source=name))
-    if header is None and options.header is None:
+    if signs:
+        text = "Read without their signs {signs:listed}, so that 5% is 5: the columns {columns:listed}."
+        columns = [names[i] if names else i for i in signs]
+        notices.append(Notice("signs_dropped", text, signs=sorted({*signs.values()}), columns=columns))
+    return Dialect(
+        splitting,
+        NumberStyle(decimal, options.na),
+        header.line if header else None,
+        below[0].line - 1,
+        table.width,
+        tuple(names[: len(left_out)]) if names else None,
+        tuple(left_out),
+        signs,
+        tuple(notices),
+        starts_with_dashes=all(set(table.cells(body[0])[i]) == {"-"} for i in table.numeric or [0]),
+    )
+
+
+def _without_comment_marks(found: list[Record]) -> list[Record]:
+    """NumPy writes a header as `# a b`, which has one cell too many."""
+    width = usual_width(found)
+    comments = list(takewhile(lambda record: record.cells[0].startswith("#"), found))
+    bare = [r._replace(cells=r.cells[1:]) if r.cells[0] == "#" and len(r.cells) == width + 1 else r for r in comments]
+    return bare + found[len(comments) :]
+
+
+def _with_whole_titles(found: list[Record], lines: list[str]) -> list[Record]:
+    """Spaces split a title into cells too. Above rows that are aligned or quoted, plain words are one cell again."""
+
+    def is_prose(record: Record) -> bool:
+        words = sum(not decimal_marks(cell) for cell in record.cells)
+        return 2 * words > len(record.cells) and not is_laid_out(record)
+
+    def is_laid_out(record: Record) -> bool:
+        return re.search(r'^\s|\s\s|\t|"', lines[record.line - 1].rstrip()) is not None
+
+    titles = list(takewhile(is_prose, found))
+    if not titles or not (rows := found[len(titles) :]) or 2 * sum(map(is_laid_out, rows)) <= len(rows):
+        return found
+    # The last may be the header after all, if it has a name for each column and numbers follow it.
+    names, first = titles[-1].cells, rows[0].cells
+    fits = len(first) == usual_width(rows) and len(names) + (first[0] == "1") >= len(first) >= len(names)
+    if fits and not any(map(decimal_marks, names)) and any(decimal_marks(c) and not is_year(c) for c in first):
+        titles.pop()
+    return [title._replace(cells=[" ".join(title.cells)]) for title in titles] + found[len(titles) :]
+
+
+def _notices(table: Head, header: Record | None, below: list[Record]) -> Iterator[Notice]:
+    """What was guessed about the lines above the data."""
+    name, guessed = table.name, table.options.header is None
+    if skipped := [r.line for r in table.found[: len(table.found) - len(below)] if r is not header]:
+        text = "Skipped as a title or units, in {source:quoted}: line {lines:listed}."
+        yield Notice("lines_skipped", text, source=name, lines=skipped)
+    if guessed and header is None:
         text = "{source:quoted} was read as having no header. If its first line is one, set `header`."
-        notices.append(Notice("no_header", text, source=name))
-    style, named = NumberStyle(decimal, options.na), names and tuple(names[: len(left_out)])
-    return Dialect(delimiter, style, below[0].line - 1, table.width, named or None, tuple(left_out), tuple(notices))
+        if table.delimiter == "," and table.width == 2 and all(decimal_marks(",".join(r.cells)) for r in below):
+            text += " If its commas are decimal marks, set `delimiter` to ';'."
+        yield Notice("no_header", text, source=name)
+    elif guessed and header and table.cells(header)[0] != "0" and all(map(decimal_marks, table.cells(header))):
+        text = "Line {line} of {source:quoted} was read as the header. If it is a row of data, set `header` false."
+        yield Notice("header_of_numbers", text, source=name, line=header.line)
+    elif guessed and header and (effect := _effect_if_a_title(table, header, below)):
+        text = "Line {line} of {source:quoted} was read as the header, so {effect}. If it is a title, set `skip_rows`."
+        yield Notice("header_or_title", text, source=name, line=header.line, effect=effect)
+
+
+def _effect_if_a_title(table: Head, header: Record, below: list[Record]) -> str | None:
+    """What would be wrong with the numbers, if a header that looks like a title is one."""
+    if table.width == 1 and not table.options.delimiter and all("," in record.cells[0] for record in below):
+        like_a_title = " " in header.cells[0].strip() or below[0].line > header.last_line + 1
+        return "commas are decimal marks" if like_a_title else None
+    is_short = len(header.cells) == table.width - 1 and table.delimiter == " "
+    if is_short and 0 in table.numeric and not table.lacks_the_row_names(header):
+        return "the first column, which has no name there, holds the row names"
+    return None
 
 
 def _fitted(names: list[str], width: int, trailing: bool, header: Record | None, name: str) -> list[str]:

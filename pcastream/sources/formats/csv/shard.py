@@ -1,15 +1,15 @@
 """A CSV file. Arrow parses it a segment at a time: plain numbers as such, and any others as text for the workers."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -18,17 +18,18 @@ from pcastream.errors import DataError, Error, Notice, SourceError, quoted
 from pcastream.options import ReadOptions, format_size
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, TEXT, Schema
-from pcastream.sources.formats.csv.dialect import Dialect, is_filler, records, sniff
+from pcastream.sources.formats.csv.dialect import Dialect, NoRowsError, sniff
+from pcastream.sources.formats.csv.edges import odd_row, rows_above_totals
 from pcastream.sources.formats.csv.segments import EndlessRowError, in_order, segments
 from pcastream.sources.shards.base import Block, FileShard, Layout, Selection
 from pcastream.sources.shards.table import TableColumn, TableReader
 from pcastream.sources.shards.text_numbers import tidy
 from pcastream.sources.storage.location import Location
+from pcastream.stats import Array
 
 _HEAD = 1 << 17
 _LONGEST_LINE = 1 << 25
-_TOTAL = re.compile(r"(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt|average|mean|mittelwert|moyenne):?")
-_FOOTER_ROWS = 6
+_ROWS_WITH_KNOWN_LINES = 200_000  # a warning gives a later row by its number, since finding its line would be slow
 
 
 class CsvShard(FileShard):
@@ -41,17 +42,34 @@ class CsvShard(FileShard):
 
     @property
     def _lines_above(self) -> int:
-        above, empty = self._dialect.lines_above, self._dialect.delimiter * (self._dialect.width - 1) or '""'
+        above, empty = self._dialect.lines_above, self._dialect.splitting.delimiter * (self._dialect.width - 1) or '""'
         while self._keeps_empty_rows and above and self._head[0][above - 1].rstrip("\r\n") == empty:
             above -= 1
         return above
+
+    @cached_property
+    def _is_gzip(self) -> bool:
+        return bytes(self.location.read("", 0, 2) or b"") == b"\x1f\x8b"
+
+    @property
+    def is_empty(self) -> bool:
+        """Only a file of a few lines is judged, so that a cached fit does not pay for the others."""
+        if self._entry is None or self._entry.size >= 1 << 20:
+            return False
+        with self._text() as text:
+            if len(list(islice(filter(str.strip, text), 5))) == 5:
+                return False
+        try:
+            return not self._dialect
+        except NoRowsError:
+            return True
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self._options.encoding == "utf-8" else self._options.encoding
         try:
             with self.location.open() as file:
-                stream = pa.input_stream(file, compression="gzip" if self.name.lower().endswith(".gz") else None)
+                stream = pa.input_stream(file, compression="gzip" if self._is_gzip else None)
                 # A byte that is not text does no harm in a column that is left out.
                 yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
         except Error:
@@ -85,7 +103,7 @@ class CsvShard(FileShard):
 
     @cached_property
     def _dialect(self) -> Dialect:
-        return sniff("".join(self._head[0]), self.name, self._options)
+        return sniff(self._head[0], self.name, self._options)
 
     @cached_property
     def _table(self) -> TableReader:
@@ -104,12 +122,14 @@ class CsvShard(FileShard):
                 break
         names = dialect.names or tuple(map(str, reasons))
         return TableReader(
-            tuple(TableColumn(names[i], left_out=reason) for i, reason in reasons.items()), dialect.style
+            tuple(TableColumn(names[i], left_out=reason, sign=dialect.signs.get(i)) for i, reason in reasons.items()),
+            dialect.style,
         )
 
     @cached_property
     def schema(self) -> Schema:
-        return self._table.schema(self._dialect.notices, named=self._dialect.names is not None)
+        schema = self._table.schema(named=self._dialect.names is not None)
+        return replace(schema, notices=self._dialect.notices, reading=self._dialect.described())
 
     @property
     def rows(self) -> None:
@@ -123,17 +143,24 @@ class CsvShard(FileShard):
         lines = self._head[0][self._dialect.lines_above :]
         line = sum(map(len, lines)) / len(lines) + 4 * self._dialect.width
         segment = _HEAD if self._head[1] else self._segment_size
-        row_bytes = 2 * line + 24 * len(selection.columns) + 200 * len(selection.extras)
-        return Layout(1, row_bytes, 20 * segment, shared=24 * segment + (8 << 20), by_column=True)
+        extra_bytes = line + 64 * len(selection.extras) if selection.extras else 0
+        row_bytes = 2 * line + 24 * len(selection.columns) + 2 * extra_bytes
+        return Layout(
+            1, row_bytes, 20 * segment, shared=24 * segment + (8 << 20), by_column=True, extra_bytes=extra_bytes
+        )
 
     def _batches(self, numeric: Collection[int] = (), threads: int = 1) -> Iterator[Any]:
         """The rows that hold anything: `numeric` as floats up to a segment with other cells there, then all text."""
         dialect, size = self._dialect, self._segment_size
-        floats = {str(i): pa.float64() for i in numeric if dialect.style.decimal != ","}
+        floats = {str(i): pa.float64() for i in numeric if dialect.style.decimal != "," and i not in dialect.signs}
+        delimiter, quote = (
+            dialect.splitting.delimiter,
+            None if dialect.splitting.within_line else dialect.splitting.quote,
+        )
         with self._text() as text:
             for _ in range(self._lines_above):
                 text.readline()
-            tasks = (partial(self._parsed, part, floats) for part in segments(text, dialect.delimiter, size, 2 * size))
+            tasks = (partial(self._parsed, part, floats) for part in segments(text, delimiter, size, 2 * size, quote))
             try:
                 for batches, took_floats in in_order(tasks, threads):
                     floats = floats if took_floats else {}
@@ -144,34 +171,67 @@ class CsvShard(FileShard):
             except EndlessRowError as endless:
                 raise SourceError(
                     f"{quoted(self.name)} has an unclosed quote, or a row longer than {format_size(2 * size)}, "
-                    f"at {quoted(str(endless))}. Mend or remove that row."
+                    f"at {quoted(str(endless))}. Mend or remove that row. "
+                    "If quotes are plain characters here, set `quote` to none."
                 ) from None
 
     def _parsed(self, segment: bytes, floats: dict[str, Any]) -> tuple[list[Any], bool]:
-        dialect = self._dialect
+        dialect, splitting = self._dialect, self._dialect.splitting
+        standard = splitting.standard(segment)
 
         def on_misfit(row: Any) -> str:
-            return "skip" if is_filler(row.text, dialect.delimiter) else "error"
+            return "skip" if splitting.is_filler(row.text) else "error"
 
         names = list(map(str, range(dialect.width)))
-        read = csv.ReadOptions(use_threads=False, block_size=len(segment) + 1, column_names=names)
-        parse = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit)
+        read = csv.ReadOptions(use_threads=False, block_size=len(standard) + 1, column_names=names)
+        parse = csv.ParseOptions(
+            delimiter=splitting.delimiter,
+            quote_char=splitting.quote or False,
+            newlines_in_values=True,
+            invalid_row_handler=on_misfit,
+        )
         types = dict.fromkeys(names, pa.string()) | floats
         convert = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""])
         try:
-            batches = csv.read_csv(pa.BufferReader(segment), read, parse, convert).to_batches()
+            batches = csv.read_csv(pa.BufferReader(standard), read, parse, convert).to_batches()
         except pa.ArrowInvalid:
             if not floats:
                 raise
             return self._parsed(segment, {})
+        if self._options.quote is None and b'"' in standard:
+            self._check_quotes(batches)
         return list(filter(len, batches if self._keeps_empty_rows else map(_without_blank_rows, batches))), bool(floats)
+
+    def _check_quotes(self, batches: list[Any]) -> None:
+        """Refuse a quoted cell that spans what look like whole rows, as two stray quotes make it."""
+        dialect, delimiter = self._dialect, self._dialect.splitting.delimiter
+        numeric = [i for i, reason in enumerate(dialect.left_out) if reason is None]
+        for batch, column in product(batches, range(dialect.width)):
+            if not pa.types.is_string((cells := batch.column(column)).type):
+                continue
+            cells = cells.cast(pa.binary())
+            cells = cells.filter(pc.greater_equal(pc.count_substring(cells, delimiter), dialect.width - 1))
+            for cell in cells.to_pylist():
+                first, *rest = (line.split(delimiter) for line in cell.decode(errors="replace").splitlines() or [""])
+                if not rest or len(first) != dialect.width - column or len(rest[-1]) != column + 1:
+                    continue
+                row = rest[-1][:column] + first  # the cells that the quotes took, put in their columns
+                numbers, words = dialect.style.count_kinds(tidy(row[i]) for i in numeric if i != column)
+                if numbers and not words:
+                    raise DataError(
+                        f"In {quoted(self.name)}, the quote before {quoted(delimiter.join(first))} joins "
+                        f"{len(rest) + 1:,} lines that look like rows. If they are rows, set `quote` to none; "
+                        "if they are one cell, to '\"'."
+                    )
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells. It is slow, and serves messages alone."""
         dialect = self._dialect
         with self._text() as text:
-            for line, _, cells in records(text, dialect.delimiter, self._lines_above):
-                filler = len(cells) != dialect.width and is_filler(dialect.delimiter.join(cells), dialect.delimiter)
+            for line, _, cells in dialect.splitting.records(text, self._lines_above):
+                filler = len(cells) != dialect.width and dialect.splitting.is_filler(
+                    dialect.splitting.delimiter.join(cells)
+                )
                 counts = any(map(str.strip, cells)) or (self._keeps_empty_rows and len(cells) == dialect.width)
                 if counts and not filler and not (len(cells) == 1 and cells[0].startswith("```")):
                     yield line, cells
@@ -179,56 +239,67 @@ class CsvShard(FileShard):
     def _refuse_misfit(self) -> None:
         for line, cells in self._lines():
             if len(cells) != self._dialect.width:
+                aligned = self._dialect.splitting.delimiter in " \t" and not self._dialect.splitting.runs
                 raise DataError(
                     f"Line {line} of {quoted(self.name)} has {len(cells)} values where the table has "
-                    f"{self._dialect.width}: {quoted(self._dialect.delimiter.join(cells))}. Mend or remove the line."
+                    f"{self._dialect.width}: {quoted(self._dialect.splitting.delimiter.join(cells))}. "
+                    "Mend or remove the line."
+                    + (" If its columns are aligned, set `delimiter` to whitespace." if aligned else "")
                 )
 
     def place(self, row: int) -> str:
         found = next(islice(self._lines(), row, None), None)
         return f"line {found[0]} of {quoted(self.name)}" if found else f"row {row} of {quoted(self.name)}"
 
-    def _without_total(self, batch: Any) -> tuple[Any, Counter[Notice]]:
-        """A spreadsheet often ends in the sum or mean of its rows, and a footnote below."""
-
-        def texts(rows: Any, columns: list[int]) -> list[list[str]]:
-            cells = (rows.column(i).cast(pa.string()).cast(pa.binary()).to_pylist() for i in columns)
-            return [[tidy((cell or b"").decode(errors="replace")) for cell in row] for row in zip(*cells, strict=True)]
-
-        labels = [i for i, field in enumerate(self._table.fields) if field.left_out or i == 0]
-        others = [i for i in range(len(self._table.fields)) if i not in labels]
-        start = max(0, len(batch) - _FOOTER_ROWS)
-        end, tail, above = len(batch), batch.slice(start), batch.slice(max(0, start - 2000))
-        words = [next(filter(None, cells), "") for cells in texts(tail, labels)]
-        for row in reversed(range(len(tail))):
-            if _TOTAL.fullmatch(words[row]) and sum(words[row] in cells for cells in texts(above, labels)) == 1:
-                end = start + row
-            elif any(map(any, texts(tail.slice(row, 1), others))) or not others:
-                break
-        text = "Rows left out as totals: {count:,}, at the end of {source:quoted}. To keep one, change its label."
-        return batch.slice(0, end), +Counter({Notice("totals_left_out", text, source=self.name): len(batch) - end})
-
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
         position, gathered = 0, []
         as_text = {position for position, numeric in selection.extras.values() if not numeric}
         batches = self._batches({*selection.columns.tolist(), *selection.extra_positions} - as_text, selection.threads)
-        batch = next(batches, None)
+        batch, counts = next(batches, None), Counter[Notice]()
         while batch is not None:
-            following, counts = next(batches, None), Counter[Notice]()
+            following = next(batches, None)
             if following is None:
-                batch, counts = self._without_total(batch)
-            skipped = min(max(0, start - position), len(batch))
-            gathered.append(batch.slice(skipped))
+                end = rows_above_totals(batch, self._table)
+                text = (
+                    "Rows left out as totals: {count:,}, at the end of {source:quoted}. To keep one, change its label."
+                )
+                counts += Counter({Notice("totals_left_out", text, source=self.name): len(batch) - end})
+                batch = batch.slice(0, end)
+            if selection.judges_edges and len(batch):
+                counts.update(self._edge_notices(batch, selection.columns, position, start, is_last=following is None))
+            gathered.append(batch.slice(min(max(0, start - position), len(batch))))
             position += len(batch)
             count = sum(map(len, gathered))
             if following is None or count + len(following) > rows or following.schema != batch.schema:
                 table = pa.Table.from_batches(gathered)
                 for low in range(0, count, rows):
                     part, first = table.slice(low, rows), position - count + low
-                    read = partial(self._read, part, first, selection, counts if low + rows >= count else Counter())
-                    yield Block(first, first + len(part), read, held=part.nbytes)
+                    yield Block(
+                        first, first + len(part), partial(self._read, part, first, selection, counts), part.nbytes
+                    )
+                    counts = Counter()
                 gathered = []
             batch = following
+
+    def _edge_notices(
+        self, batch: Any, columns: Array, position: int, start: int, *, is_last: bool
+    ) -> Iterator[Notice]:
+        is_first = position == start == 0
+        if is_first and self._dialect.starts_with_dashes:
+            text = (
+                "Line {line} of {source:quoted} has only dashes. "
+                "If they are units, set `skip_rows` to {line} and `header` false."
+            )
+            yield Notice("dashes", text, source=self.name, line=self._dialect.lines_above + 1)
+        for last, due in ((False, is_first), (True, is_last)):
+            with np.errstate(all="ignore"):
+                found = due and odd_row(batch, self._table, columns, last=last, whole=position == 0 and is_last)
+            if found:
+                row = position + found[0]
+                place = self.place(row) if row < _ROWS_WITH_KNOWN_LINES else f"row {row} of {quoted(self.name)}"
+                cure = "is a total, remove it" if last else "is part of the header, set `skip_rows` and `header`"
+                text = "The row at {place} {cause}, and was read as data. If it " + cure + "."
+                yield Notice("odd_row", text, source=self.name, place=place, cause=found[1])
 
     def _read(self, text: Any, first_row: int, selection: Selection, counts: Counter[Notice]) -> Iterator[Batch]:
         columns = {str(i): text.column(i).combine_chunks() for i in self._table.needed(selection)}

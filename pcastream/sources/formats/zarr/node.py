@@ -2,13 +2,14 @@
 
 import base64
 import struct
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.formats.zarr.array import ZarrArray
 from pcastream.sources.formats.zarr.metadata import Metadata, read_metadata
-from pcastream.sources.storage.location import LocalPath, Location, ZarrStorePath
+from pcastream.sources.storage.location import LocalPath, Location, RefusedError, ZarrStorePath
 
 
 class ZarrNode(Node):
@@ -29,7 +30,9 @@ class ZarrNode(Node):
 
     def parent(self) -> Node | None:
         location = self._location / ".."
-        found = find_node(location) if location != self._location and location.allowed() else None
+        found = None
+        with suppress(RefusedError):
+            found = find_node(location) if location != self._location and location.allowed() else None
         return found if found and not found.is_array else None
 
     @cached_property

@@ -1,0 +1,14 @@
+"""Model files at any path that a source may have."""
+
+from pcastream.errors import ModelNotFoundError, quoted
+from pcastream.model.file import load_model
+from pcastream.model.state import ModelState
+from pcastream.sources.storage.policy import PathPolicy
+
+
+def read_model(path: str) -> ModelState:
+    location = PathPolicy().locate(path)
+    if not location.stat():
+        raise ModelNotFoundError(f"{quoted(path)} does not exist. Check the path.")
+    with location.open() as file:
+        return load_model(file, quoted(path))

@@ -1,0 +1,99 @@
+"""Any object with Arrow's stream interface. One that is not in memory already is read once, a batch at a time."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from pcastream.errors import SourceError, quoted
+from pcastream.rows.batch import Batch
+from pcastream.rows.schema import EMPTY, Schema
+from pcastream.sources.formats.frames import FrameShard
+from pcastream.sources.shards.base import Block, Layout, OpenOptions, Selection, Shard
+from pcastream.sources.shards.table import is_numeric
+from pcastream.sources.shards.tensor import spans
+from pcastream.sources.storage.memory import check_memory
+
+_HEAD_BYTES = 4 << 20  # from which the columns are judged
+
+
+def open_arrow(data: Any, options: OpenOptions) -> Shard:
+    with _reading(data):
+        try:
+            reader = pa.RecordBatchReader.from_stream(data)
+        except pa.ArrowInvalid:  # a single column, such as a Polars Series
+            return FrameShard(pa.table({getattr(data, "name", None) or "values": pa.chunked_array(data)}), options)
+        if hasattr(data, "nbytes") or hasattr(data, "estimated_size"):  # a table of Arrow or Polars
+            return FrameShard(reader.read_all(), options)
+        head, size = [], 0
+        for batch in reader:
+            head.append(batch)
+            if (size := size + batch.nbytes) >= _HEAD_BYTES:
+                return StreamShard(head, reader, options)
+        return FrameShard(pa.Table.from_batches(head, reader.schema), options)
+
+
+@contextmanager
+def _reading(data: Any) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise SourceError(f"This {type(data).__name__} cannot be read as a table: {quoted(str(error))}.") from error
+
+
+class StreamShard(Shard):
+    name = "the stream"
+
+    def __init__(self, head: list[Any], reader: Any, options: OpenOptions) -> None:
+        self._held, self._reader, self._memory = deque(head), reader, options.memory
+        self._keeps_batches, self._batch_bytes = False, max(batch.nbytes for batch in head)
+        self._head = FrameShard(pa.Table.from_batches(head), options)
+        # A numeric column that is null so far may have values later.
+        fields = (
+            replace(field, left_out=None) if field.left_out == EMPTY and is_numeric(column.type) else field
+            for field, column in zip(self._head.table.fields, reader.schema, strict=True)
+        )
+        self._table = replace(self._head.table, fields=tuple(fields))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._table.schema()
+
+    @property
+    def rows(self) -> None:
+        return None
+
+    def layout(self, selection: Selection) -> Layout:
+        return replace(self._head.layout(selection), shared=_HEAD_BYTES + 3 * self._batch_bytes)
+
+    def prepare_to_reread(self) -> None:
+        self._keeps_batches, size = True, sum(batch.nbytes for batch in self._held)
+        with _reading(self._reader):
+            for batch in self._reader:
+                self._held.append(batch)
+                cure = "Raise `memory`, or write the stream to a Parquet file"
+                check_memory(size := size + batch.nbytes, self._memory, "The rows of a stream that is read twice", cure)
+
+    def _batches(self) -> Iterator[Any]:
+        if self._keeps_batches:
+            yield from self._held
+            return
+        while self._held:
+            yield self._held.popleft()
+        with _reading(self._reader):
+            yield from self._reader
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        for batch in self._batches():
+            needed = batch.select(self._table.needed(selection))
+            for low, high in spans(0, len(batch), rows):
+                read = partial(self._read, needed.slice(low, high - low), high - low, start + low, selection)
+                yield Block(start + low, start + high, read, batch.nbytes * (high - low) // len(batch))
+            start += len(batch)
+
+    def _read(self, cells: Any, rows: int, first_row: int, selection: Selection) -> Iterator[Batch]:
+        yield self._table.batch(cells, rows, selection, lambda row: f"row {first_row + row}")

@@ -1,0 +1,1 @@
+"""Parquet: `footer` sums up a file's metadata, and `shard` reads its row groups."""

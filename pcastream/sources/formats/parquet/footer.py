@@ -1,0 +1,170 @@
+"""What a Parquet file's footer says, in short. A parsed footer is large, so none is kept for each of many shards."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pcastream.errors import Error, LimitError, SourceError, quoted
+from pcastream.rows.schema import EMPTY, ROW_NAMES, Schema
+from pcastream.sources.shards.base import OpenOptions
+from pcastream.sources.shards.table import (
+    TableColumn,
+    TableReader,
+    check_vector_length,
+    index_columns,
+    is_numeric,
+    is_vector,
+    vector_length,
+    why_left_out,
+)
+from pcastream.sources.shards.text_numbers import NumberStyle
+from pcastream.sources.storage.location import LocalPath, Location
+from pcastream.sources.storage.memory import check_memory
+from pcastream.stats import Array
+
+_PARSED_PER_STORED_BYTE = 10
+_LONGEST_UPLOADED_VECTOR = 1 << 21
+_BUFFER = 1 << 16
+# A writer's usual page and dictionary, each both compressed and not.
+_PAGES = 4 << 20
+
+
+@contextmanager
+def opened(location: Location, metadata: Any = None, **options: Any) -> Iterator[Any]:
+    try:
+        # Arrow reads a file of its own without the GIL.
+        with location.open() as file, pa.OSFile(file.name) if isinstance(location, LocalPath) else file as native:
+            yield pq.ParquetFile(
+                native,
+                metadata=metadata,
+                pre_buffer=False,
+                buffer_size=_BUFFER,
+                page_checksum_verification=True,
+                **options,
+            )
+    except Error:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise SourceError(
+            f"{quoted(location.name)} is damaged, or is not Parquet: {quoted(str(error))}. Write it again."
+        ) from error
+
+
+def _decoded_bytes(kind: Any) -> float:
+    """The bytes of one cell once it is read; infinite for text and vectors, whose size is not stored."""
+    return (kind.bit_width + 1) / 8 if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else math.inf
+
+
+class Columns(NamedTuple):
+    """Shards with the same columns share one of these."""
+
+    table: TableReader
+    schema: Schema
+    cell_bytes: tuple[float, ...]  # for each field, once it is read
+    leaf_owners: tuple[int, ...]  # the field of each of Parquet's leaf columns
+
+
+class Footer(NamedTuple):
+    columns: Columns
+    edges: Array  # the first row of each row group, then the number of rows
+    longest_group: int
+    page_bytes: Array  # that reading each leaf of the longest row group holds
+    parsed_bytes: int
+
+
+@lru_cache(maxsize=4)
+def _shared_columns(table: TableReader, cell_bytes: tuple[float, ...], leaf_owners: tuple[int, ...]) -> Columns:
+    return Columns(table, table.schema(), cell_bytes, leaf_owners)
+
+
+def read_footer(location: Location, options: OpenOptions) -> Footer:
+    end, name = bytes(location.read("", -8) or b""), quoted(location.name)
+    parsed_bytes = _PARSED_PER_STORED_BYTE * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
+    cure = "Raise `memory`, or write it with fewer and longer row groups"
+    check_memory(parsed_bytes, options.memory, f"The footer's entries in {name}", cure)
+    with opened(location) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+        places = {column: i for i, column in enumerate(schema.names)}
+        if len(places) < len(schema):
+            raise SourceError(f"{name} has columns that share a name. Make the names unique.")
+        owners = tuple(places[path[0]] for path in file.reader.column_paths)
+        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        filled, index = [group for group in groups if group.num_rows], index_columns(schema)
+        leaves = {owner: leaf for leaf, owner in enumerate(owners)}
+        fields = tuple(
+            TableColumn(column.name, left_out=ROW_NAMES)
+            if column.name in index
+            else _field(file, column, (group.column(leaves[i]) for group in filled), location, options)
+            for i, column in enumerate(schema)
+        )
+        longest = max(filled, key=lambda group: group.num_rows, default=None)
+        chunks = [longest.column(leaf) for leaf in range(len(owners))] if longest else []
+        pages = [_BUFFER + min(_PAGES, c.total_compressed_size + 2 * c.total_uncompressed_size) for c in chunks]
+    table = TableReader(fields, NumberStyle(na=options.na))
+    share = _shared_columns if sum(field.length or 1 for field in fields) <= 1 << 16 else _shared_columns.__wrapped__
+    columns = share(table, tuple(_decoded_bytes(column.type) for column in schema), owners)
+    edges = np.cumsum([0, *(group.num_rows for group in groups)])
+    return Footer(columns, edges, longest.num_rows if longest else 0, np.array(pages, np.int32), parsed_bytes)
+
+
+def _field(file: Any, column: Any, chunks: Iterator[Any], location: Location, options: OpenOptions) -> TableColumn:
+    """`chunks` is the column's metadata in each row group that has rows."""
+    if is_numeric(column.type):
+        all_null = file.metadata.num_rows and all(
+            c.is_stats_set and c.statistics.null_count == c.num_values for c in chunks
+        )
+        return TableColumn(column.name, left_out=EMPTY if all_null else None)
+    if not is_vector(column.type):
+        return TableColumn(column.name, left_out=why_left_out(column.type))
+    length = getattr(getattr(column.type, "storage_type", column.type), "list_size", 0)
+    usual = length or sum(chunk.num_values for chunk in chunks) / max(1, file.metadata.num_rows)
+    _check_length(usual, column.name, location, options)
+    for batch in (
+        () if length else file.iter_batches(1 if usual > 4096 else 16, columns=[column.name], use_threads=False)
+    ):
+        if length := vector_length(batch.column(0)):
+            _check_length(length, column.name, location, options)
+            break
+    return TableColumn(column.name, length) if length else TableColumn(column.name, left_out=EMPTY)
+
+
+def _check_length(length: float, name: str, location: Location, options: OpenOptions) -> None:
+    if location.identity is None and length > _LONGEST_UPLOADED_VECTOR:
+        raise LimitError(
+            f"The vectors of {quoted(name)} have {length:,.0f} values, and an upload's may have "
+            f"{_LONGEST_UPLOADED_VECTOR:,}. Give a `source`."
+        )
+    check_vector_length(length, name, options.memory)
+
+
+def text_bytes(location: Location, columns: Columns, field: int) -> float:
+    """About how many bytes a cell of a text or nested column has once it is read."""
+    name, leaves = (
+        columns.table.fields[field].name,
+        [i for i, owner in enumerate(columns.leaf_owners) if owner == field],
+    )
+    most = 0.0
+    with opened(location, read_dictionary=[name]) as file:
+        for number in range(file.metadata.num_row_groups):
+            group = file.metadata.row_group(number)
+            chunks = [group.column(leaf) for leaf in leaves]
+            unpacked = sum(chunk.total_uncompressed_size for chunk in chunks)
+            most = max(most, unpacked / max(1, group.num_rows))
+            # A dictionary stores a long text once, however many rows have it. Its size bounds its longest entry.
+            if group.num_rows and chunks[0].has_dictionary_page and _is_worth_a_look(number, chunks[0]):
+                cells = next(file.iter_batches(1, [number], [name], use_threads=False)).column(0)
+                if pa.types.is_dictionary(cells.type) and len(cells.dictionary) and not is_numeric(cells.type):
+                    most = max(most, pc.max(pc.binary_length(cells.dictionary)).as_py())
+    return most
+
+
+def _is_worth_a_look(number: int, chunk: Any) -> bool:
+    """The first row group stands for the rest, but for one that is compressed as only a very long entry is."""
+    return bool(number == 0 or chunk.total_uncompressed_size > 16 * chunk.total_compressed_size)

@@ -1,0 +1,142 @@
+"""A Parquet file. A row group is streamed a few rows at a time, or read a few columns at a time if that holds less."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pcastream.errors import DataError, quoted
+from pcastream.rows.batch import Batch
+from pcastream.rows.schema import Schema
+from pcastream.sources.formats.parquet.footer import Footer, opened, read_footer, text_bytes
+from pcastream.sources.shards.base import Block, FileShard, Layout, OpenOptions, Selection
+from pcastream.sources.shards.table import TableReader
+from pcastream.sources.storage.location import Location
+
+_SMALL_FOOTER = 1 << 19
+_BLOCK_BYTES = 4096  # that a block and its reader take
+_MOST_STRAY_VALUES = 1 << 22  # fewer are read, so that the message can give the row
+
+
+@dataclass(frozen=True, eq=False)
+class _GroupReader:
+    """Reads row groups. It holds all that a worker needs for that."""
+
+    location: Location
+    metadata: Any  # None for a small footer, which the task parses again
+    table: TableReader
+    selection: Selection
+    rows: int
+    columns_at_once: int | None  # None streams them all together
+
+    def _batches(self, file: Any, groups: list[int]) -> Iterable[Any]:
+        reader, fields = (
+            file.reader,
+            {self.table.fields[i].name: self.table.fields[i] for i in self.table.needed(self.selection)},
+        )
+        leaves = {i: fields[path[0]] for i, path in enumerate(reader.column_paths) if path[0] in fields}
+        for group, (leaf, field) in product(map(file.metadata.row_group, groups), leaves.items()):
+            if field.length and group.column(leaf).num_values > group.num_rows * field.length + _MOST_STRAY_VALUES:
+                raise DataError(
+                    f"Column {quoted(field.name)} of {quoted(self.location.name)} has vectors far longer than its "
+                    f"first, which has {field.length:,} values. Give vectors of one length."
+                )
+        if not (step := self.columns_at_once):
+            return reader.iter_batches(self.rows, groups, column_indices=list(leaves), use_threads=False)
+        parts = (reader.read_row_groups(groups, list(leaves)[i : i + step], False) for i in range(0, len(leaves), step))
+        columns = [column for part in parts for column in part.columns]
+        return pa.table(columns, names=list(map(str, leaves))).to_batches(self.rows)
+
+    def __call__(self, groups: list[int], first_row: int, start: int) -> Iterator[Batch]:
+        """The rows of these groups, the first of which begins at `first_row`, from row `start` on."""
+        with opened(self.location, self.metadata) as file:
+            for batch in self._batches(file, groups):
+                skipped = min(max(0, start - first_row), len(batch))
+                if rows := len(batch) - skipped:
+                    yield self._converted(batch.slice(skipped, rows), first_row + skipped)
+                first_row += len(batch)
+
+    def _converted(self, batch: Any, first_row: int) -> Batch:
+        name = quoted(self.location.name)
+        return self.table.batch(batch, len(batch), self.selection, lambda row: f"row {first_row + row} of {name}")
+
+
+class ParquetShard(FileShard):
+    def __init__(self, location: Location, options: OpenOptions) -> None:
+        super().__init__(location)
+        self._options, self._cell_bytes = options, dict[int, float]()
+
+    @cached_property
+    def _footer(self) -> Footer:
+        return read_footer(self.location, self._options)
+
+    @property
+    def schema(self) -> Schema:
+        return self._footer.columns.schema
+
+    @property
+    def rows(self) -> int:
+        return int(self._footer.edges[-1])
+
+    def _group_reading(self, selection: Selection) -> tuple[int, int | None]:
+        """The bytes that reading the longest row group holds, and the columns that it reads at once."""
+        if not self.rows:
+            return 0, None
+        footer, needed = self._footer, self._footer.columns.table.needed(selection)
+        pages = np.sort(footer.page_bytes[np.isin(footer.columns.leaf_owners, needed)])
+        # A few columns' dictionaries stay in cache, so reading by columns is the quicker way too.
+        step = max(4, len(pages) // 16)
+        # Arrow reserves a power of two of each column's values, and its allocator keeps a third more.
+        reserved = 4 / 3 * (1 << (footer.longest_group - 1).bit_length())
+        by_columns = reserved * sum(footer.columns.cell_bytes[i] for i in needed) + 2 * pages[-step:].sum()
+        return (int(by_columns), step) if by_columns < pages.sum() else (int(pages.sum()), None)
+
+    def _extra_bytes(self, position: int) -> float:
+        columns = self._footer.columns
+        (field,) = columns.table.needed(Selection(np.array([position])))
+        if columns.table.fields[field].length or math.isfinite(columns.cell_bytes[field]):
+            return 64
+        if field not in self._cell_bytes:
+            self._cell_bytes[field] = 64 + text_bytes(self.location, columns, field)
+        return self._cell_bytes[field]
+
+    def layout(self, selection: Selection) -> Layout:
+        footer, table = self._footer, self._footer.columns.table
+        fields, extra_bytes = (
+            [table.fields[i] for i in table.needed(selection)],
+            sum(map(self._extra_bytes, selection.extra_positions)),
+        )
+        return Layout(
+            1,
+            sum(48 * field.length if field.length else 32 for field in fields) + 4 * extra_bytes,
+            self._group_reading(selection)[0] + (16 << 20),
+            streamed=True,
+            pieces=len(footer.edges) - 1,
+            shared=footer.parsed_bytes,
+            by_column=len(fields) > 8,
+            longest=footer.longest_group,
+            extra_bytes=extra_bytes,
+        )
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        footer, metadata = self._footer, None
+        if footer.parsed_bytes > _SMALL_FOOTER:
+            with opened(self.location) as file:
+                metadata = file.metadata
+        read = _GroupReader(
+            self.location, metadata, footer.columns.table, selection, rows, self._group_reading(selection)[1]
+        )
+        edges, first = footer.edges, int(np.searchsorted(footer.edges, start, "right")) - 1
+        while first < len(edges) - 1:
+            last = max(first + 1, int(np.searchsorted(edges, edges[first] + rows, "right")) - 1)
+            low, high = int(edges[first]), int(edges[last])
+            # A round ends before the footers of too many files are alive.
+            held = footer.parsed_bytes if metadata and last == len(edges) - 1 else _BLOCK_BYTES
+            if high > low:
+                yield Block(max(low, start), high, partial(read, list(range(first, last)), low, start), held)
+            first = last

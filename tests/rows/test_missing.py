@@ -1,0 +1,105 @@
+"""What is missing is never data, and data is never missing."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xarray as xr
+from scipy import sparse
+
+import pcastream
+from helpers import SMALL, assert_fits, correlated, refused, store, tolerates
+
+pytestmark = [pytest.mark.usefixtures("here"), tolerates("Rows dropped", "Values taken as missing")]
+
+
+def sources(values, **attrs):
+    """The same array with these attributes: in memory, lazy and stored."""
+    array = xr.DataArray(values, dims=("time", "x"), attrs=attrs)
+    plain = {name: np.asarray(value).tolist() for name, value in attrs.items()}
+    return (
+        array,
+        array.chunk(time=2),
+        store("x.zarr", values, attributes=plain, dimension_names=array.dims, fill_value=7),
+    )
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"_FillValue": -999.9},
+        {"missing_value": [-1, -999.9]},
+        {"_FillValue": np.float32(-999.9)},
+        {"valid_range": [0, 50]},
+        {"valid_min": 0.0},
+        {"valid_min": 1, "valid_max": 7},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_cf_marks_of_missing(attrs, dtype):
+    for source in sources(np.vstack([SMALL, [-999.9, 5]]).astype(dtype), **attrs):
+        assert_fits(model := pcastream.fit(source, missing="drop"), SMALL)
+        assert np.isnan(np.asarray(model.project(source))[-1]).all()
+
+
+def test_a_value_outside_the_valid_range_is_named_as_the_cause():
+    with refused("outside the valid range"):
+        pcastream.fit(sources(np.vstack([SMALL, [60, 5]]), valid_max=50)[0])
+
+
+@pytest.mark.parametrize("valid", [[0, 100], [100.0, 150.0]], ids=["packed", "unpacked"])
+def test_the_valid_range_of_packed_values(valid):
+    packed = np.vstack([2 * SMALL, [101, 5]]).astype("i2")
+    raw, _, path = sources(packed, scale_factor=0.5, add_offset=100.0, valid_range=valid)
+    for source in (raw, path, xr.decode_cf(raw.to_dataset(name="v")).v):
+        assert_fits(pcastream.fit(source, missing="drop"), SMALL + 100)
+
+
+def test_a_valid_range_that_anomalies_inherited_is_ignored_with_a_warning():
+    for source in sources(x := correlated(50, 3, offset=0), valid_range=[185.0, 331.0]):
+        with pytest.warns(UserWarning, match="taken as outdated"):
+            assert_fits(pcastream.fit(source), x)
+
+
+@pytest.mark.parametrize(
+    "attrs", [{"missing_value": -1}, {"missing_value": 255}, {"_FillValue": -1}, {"valid_range": [0, -2]}]
+)
+def test_unsigned_bytes(attrs):
+    for source in sources(np.vstack([30 * SMALL, [255, 5]]).astype("u1").view("i1"), _Unsigned="true", **attrs):
+        assert_fits(pcastream.fit(source, missing="drop"), 30 * SMALL)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "iterative", "k": 2}])
+def test_a_marker_that_could_be_a_weight_is_one(options):
+    frame = pd.DataFrame(np.vstack([SMALL + 10, [1, 5], [3, 4]]), columns=["a", "b"]).assign(w=[1, 2, 1, 9, 2, -200])
+    frame.to_csv("x.csv", index=False), frame.to_csv("y.csv", index=False, sep=";", decimal=",")
+    for source in (frame, "x.csv", "y.csv"):
+        with pytest.warns(UserWarning, match="count as weights: 2"):
+            model = pcastream.fit(source, na=[1, -200], missing="drop", weights="w", **options)
+        assert_fits(model, SMALL + 10, weights=[1, 2, 1, 9])
+
+
+def test_duplicate_sparse_entries_are_summed_before_markers_are_matched():
+    data, columns = [1.5, 2, -9, 11.5, 7, 4, 1, 3, 3, -4, -5, 1], [0, 1, 0, 0, 1, 0, 1, 0, 1, 0, 0, 1]
+    matrix = sparse.csr_array((data, columns, [0, 2, 5, 7, 9, 12]), (5, 2))
+    assert_fits(pcastream.fit(matrix, na=-9, missing="drop"), SMALL)
+    assert matrix.nnz == 12
+
+
+def test_an_all_null_parquet_column_is_left_out():
+    table = pa.table({"a": SMALL[:, 0], "none": pa.nulls(4, pa.float64()), "b": SMALL[:, 1]})
+    pq.write_table(table, "x.parquet", row_group_size=2)
+    with pytest.warns(UserWarning, match="Left out as empty: 'none'"):
+        assert_fits(pcastream.fit("x.parquet"), SMALL)
+
+
+@tolerates("Cells left out")
+@pytest.mark.parametrize("absent", [np.nan, -999])
+def test_a_latitude_that_is_missing_only_over_land(absent):
+    values = np.column_stack([SMALL, np.full((4, 2), np.nan)]).reshape(4, 2, 2)
+    field = xr.DataArray(values, {"lat": (("y", "x"), [[0, 60], [absent, absent]])}, ("time", "y", "x"))
+    assert_fits(pcastream.fit(field, column_weights="coslat"), SMALL, column_weights=np.sqrt([1, 0.5]))
+    with refused("not a latitude"):
+        pcastream.fit(field.fillna(1), column_weights="coslat")
