@@ -22,6 +22,7 @@ JSON, NPY = "application/json", "application/x-npy"
 _SCRIPT = """
 wrk.method, wrk.body = "POST", io.open([[%s]], "rb"):read("*a")
 wrk.headers["Content-Type"], wrk.headers["Accept"] = "%s", "%s"
+wrk.headers["Authorization"] = "Bearer reader"
 function done(summary, latency)
   local failed = summary.errors.status + summary.errors.read + summary.errors.write + summary.errors.timeout
   print(summary.requests / summary.duration * 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, failed)
@@ -70,7 +71,8 @@ def suite(bench: Bench) -> None:
     one, many, large = (json.dumps({"rows": x.tolist()}).encode() for x in (rows[:1], rows, np.tile(rows, (7, 1))))
     embed, port = data.synthetic(bench.folder, "embed"), free_port()
     peer = [sys.executable, "-m", "uvicorn", "benchmarks.usual_server:app", "--no-access-log", "--port", port]
-    with running(peer, port), service(bench.folder) as client:
+    with running(peer, port), service(bench.folder, READ_KEYS="reader", WRITE_KEYS="writer") as client:
+        client.headers["Authorization"] = "Bearer writer"
         ours, usual = str(client.base_url), f"http://127.0.0.1:{port}"
         client.post("/fit", json={"rows": rows.tolist(), "k": 32}).raise_for_status()
 

@@ -1,4 +1,4 @@
-"""Projections, updates and fits on two workers, with a job and a worker killed on the way.
+"""Projections, updates, replays, rollbacks, fits and stalled clients on two workers, with a job and a worker killed.
 
 Every score is checked against NumPy on the rows that its model must hold, and at the end no update may be missing.
 """
@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Any
 
@@ -18,6 +18,7 @@ import psutil
 from benchmarks import data
 from benchmarks.servers import service
 from benchmarks.timing import Bench, table
+from tests.serving import stalled
 
 P, K = 24, 4
 SPREADS = 10 * 0.8 ** np.arange(P)
@@ -37,14 +38,17 @@ class Soak:
         self.scores: dict[str, list[Any]] = {}
         self.probe = batch(10**9, 2)
 
-    def post(self, path: str, key: str | None = None, **body: Any) -> dict[str, Any]:
+    def post(self, path: str, key: str | None = None, expected: str | None = None, **body: Any) -> dict[str, Any]:
+        headers = {name: value for name, value in (("Idempotency-Key", key), ("If-Match", expected)) if value}
         while True:
             try:
-                response = self.client.post(path, json=body, headers={"Idempotency-Key": key} if key else {})
+                response = self.client.post(path, json=body, headers=headers)
             except httpx.TransportError:
                 self.counts["requests sent again after a lost connection"] += 1
                 time.sleep(0.2)
                 continue
+            if response.status_code == 412:  # a rollback that landed just before its worker was killed
+                return {}
             if response.json().get("code") != "job_crashed":
                 return response.raise_for_status().json()
             self.counts["jobs that failed with a cause"] += 1
@@ -58,6 +62,30 @@ class Soak:
     def update(self) -> None:
         answer = self.post("/update", str(number := next(self.numbers)), rows=batch(number).tolist())
         self.updates[answer["model"]] = answer["n"], number
+        if number % 5 == 0:
+            assert self.post("/update", str(number), rows=batch(number).tolist())["model"] == answer["model"]
+            self.counts["updates replayed"] += 1
+
+    def roll_back(self) -> None:
+        """Under a name of its own: a bad batch and a good one, a rollback past both, and the good one again."""
+        good, bad = next(self.numbers), next(self.numbers)
+        before = self.post("/fit", rows=self.first.tolist(), k=K, name="undone")["model"]
+        self.post("/update", str(bad), rows=(1e6 * batch(bad)).tolist(), name="undone")
+        after = self.post("/update", str(good), rows=batch(good).tolist(), name="undone")["model"]
+        self.post("/models/undone/rollback", expected=after, to=before)
+        for _ in range(2):
+            self.post("/update", str(good), rows=batch(good).tolist(), name="undone")
+        found = self.post("/reconstruct", scores=[[0]], model="undone")["rows"][0]
+        assert np.allclose(found, np.vstack([self.first, batch(good)]).mean(0), rtol=1e-12), "a rollback lost rows"
+        self.counts["rollbacks"] += 1
+        time.sleep(0.5)
+
+    def stall(self) -> None:
+        with suppress(ConnectionError), ExitStack() as stack:  # its worker may be the one that is killed
+            for client in [stack.enter_context(stalled(self.client.base_url.port, 15 << 20)) for _ in range(12)]:
+                if status := client.recv(12)[9:].decode():
+                    assert status in ("408", "503"), status
+                    self.counts[f"stalled clients answered {status}"] += 1
 
     def fit(self) -> None:
         answer = self.post("/fit", source=self.source, name="beside", k=4, half_life=1e9 + next(self.numbers))
@@ -77,6 +105,11 @@ class Soak:
             with suppress(psutil.Error):
                 found += [child] * (word in " ".join(child.cmdline()))
         return found
+
+    def largest_worker(self) -> int:
+        with suppress(psutil.Error):
+            return max(worker.memory_info().rss for worker in self.processes("spawn_main"))
+        return 0
 
     def kill(self, what: str) -> None:
         """The job's process, or the worker that runs the jobs."""
@@ -102,15 +135,18 @@ class Soak:
 
 def suite(bench: Bench) -> None:
     embed, length = data.synthetic(bench.folder, "embed"), 60 * bench.minutes
-    with service(bench.folder, workers=2, CACHE_SIZE="100MB") as client:
+    with service(bench.folder, workers=2, CACHE_SIZE="100MB", MAX_BODY="16MiB", BODY_TIMEOUT="5") as client:
         soak, memory = Soak(client, psutil.Process(client.process.pid), embed.name), []
-        with ThreadPoolExecutor(5) as pool:
-            actions = (soak.project, soak.project, soak.update, soak.update, soak.fit)
+        with ThreadPoolExecutor(7) as pool:
+            actions = (soak.project, soak.project, soak.update, soak.update, soak.fit, soak.roll_back, soak.stall)
             loops, started = [pool.submit(soak.repeat, action) for action in actions], time.monotonic()
             for tenth in range(1, 11):
-                if soak.stop.wait(started + length * tenth / 10 - time.monotonic()):
+                sizes = [soak.largest_worker()]
+                while time.monotonic() < started + length * tenth / 10 and not soak.stop.wait(0.5):
+                    sizes.append(soak.largest_worker())
+                if soak.stop.is_set():
                     break
-                memory.append(max(worker.memory_info().rss for worker in soak.processes("spawn_main")) >> 20)
+                memory.append(max(sizes) >> 20)
                 if tenth in (3, 5):
                     soak.kill("job" if tenth == 3 else "worker")
             soak.stop.set()
@@ -123,7 +159,7 @@ def suite(bench: Bench) -> None:
         [name, f"{value:,}"] for name, value in (soak.counts | Counter({"updates acknowledged": acknowledged})).items()
     ]
     rows += [["updates lost", lost], ["wrong scores", wrong], ["workspace, MB", round(stored / 1e6)]]
-    rows.append(["largest worker at each tenth, MiB", " ".join(map(str, memory))])
+    rows.append(["largest worker in each tenth, MiB", " ".join(map(str, memory))])
     table(f"A soak of {bench.minutes:g} minutes", ["", ""], rows)
     if lost or wrong or soak.counts["jobs that failed with a cause"] != 1:
         raise SystemExit("The soak failed.")

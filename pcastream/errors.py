@@ -57,6 +57,12 @@ class ConflictError(InputError):
     code = "conflict"
 
 
+class PreconditionError(ConflictError):
+    """A name does not point at the model that its writer expected."""
+
+    code = "precondition_failed"
+
+
 class SourceChangedError(Error):
     code = "source_changed"
 

@@ -93,3 +93,12 @@ def refusal(response, status, cause):
     assert cause in problem["detail"]
     assert len(response.content) < 1500
     return problem
+
+
+@contextmanager
+def stalled(port, size):
+    """A connection whose body stops one byte short."""
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+        head = b"POST /project HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-npy\r\n"
+        client.sendall(head + b"Content-Length: %d\r\n\r\n" % size + bytes(size - 1))
+        yield client

@@ -19,7 +19,7 @@ def _say(answer: Any, text: str, as_json: bool) -> None:
 
 @click.group()
 def models() -> None:
-    """List, name, export, import and remove models."""
+    """List, name, roll back, export, import and remove models."""
 
 
 @models.command("list")
@@ -75,6 +75,33 @@ def _print_tagged(answer: Any, as_json: bool) -> None:
 
 
 @models.command()
+@click.argument("name", required=False)
+@json_flag
+def history(name: str | None, as_json: bool) -> None:
+    """List the models that NAME has had, the newest first."""
+    from pcastream.operations.describe import describe_history
+
+    answer = describe_history(open_store(), name)
+    if as_json:
+        print_json(answer)
+        return
+    rows = ([entry.model, (entry.time or "-")[:19], entry.action, entry.n] for entry in answer.history)
+    print_table(("id", "time (UTC)", "action", "n"), rows, left=(0, 1, 2))
+
+
+@models.command()
+@click.argument("name", required=False)
+@click.option("--to", metavar="ID", help="A model of its history. Without it, the name goes back one.")
+@json_flag
+def rollback(name: str | None, to: str | None, as_json: bool) -> None:
+    """Point NAME at a model that it had before."""
+    from pcastream.operations.manage import roll_back
+
+    answer = roll_back(open_store(), name, to)
+    _say(answer, f"{answer.name} points at {answer.model}, and no longer at {answer.former}", as_json)
+
+
+@models.command()
 @click.argument("arguments", metavar="[MODEL] FILE", nargs=-1, required=True)
 @model_flag
 @overwrite_flag
@@ -116,6 +143,6 @@ def remove(model: str, as_json: bool) -> None:
 @models.command()
 @json_flag
 def prune(as_json: bool) -> None:
-    """Empty the cache, and drop every model that has no name."""
+    """Empty the cache, and drop every model that has no name, those in histories too."""
     files, size = open_store().prune()
     _say({"files": files, "bytes": size}, f"Removed {files:,} files, {format_size(size)} in all", as_json)

@@ -38,6 +38,14 @@ class Projection:
     def has_scores_only(self) -> bool:
         return not (self.kept or self.diagnostics) and self.predictions is None
 
+    def diagnosed(self) -> dict[str, int]:
+        """The number of `rows` that have a diagnosis, and of those past the limit of `t2` and of `q`."""
+        if not self.diagnostics:
+            return {}
+        limits = {name: limit for name in ("t2", "q") if (limit := self.limits[f"{name}_limit"]) is not None}
+        past = {name: int((self.diagnostics[name] > limit).sum()) for name, limit in limits.items()}
+        return {"rows": int(np.isfinite(self.diagnostics["t2"]).sum()), **past}
+
     def table(self) -> dict[str, Array]:
         """The columns of a CSV or Parquet file."""
         columns = self.kept | {f"PC{i + 1}": column for i, column in enumerate(self.scores.T)} | self.diagnostics

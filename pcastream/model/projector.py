@@ -35,6 +35,12 @@ class Projector:
             self.notices = diagnosis_notices(state, self.k)
         self._predict = state.predictor(self.k) if options.predict else None
 
+    @property
+    def width(self) -> int:
+        """About how many values it gives for each row."""
+        diagnosis = self.options.diagnose and 8 + 2 * self.state.p * self._keeps_contributions
+        return self.k + diagnosis + self.options.predict * len(self.state.variables.targets)
+
     def scores(self, x: Any) -> Array:
         linear_map = self.state.linear_map
         scores = linear_map.scores(x, self.k)

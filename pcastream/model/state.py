@@ -113,6 +113,11 @@ class ModelState:
         roots = np.sqrt(self.significant[: self.k])
         return LinearMap(shift, offset, fill, self.factors, self.spectrum.axes, roots, self.settings.missing)
 
+    @property
+    def explained(self) -> float:
+        """The share of the variance in the k components."""
+        return float(self.scree().cumulative[self.k - 1])
+
     def scree(self) -> Scree:
         n = self.sums.effective_n if self.n else None
         return scree(self.spectrum.eigenvalues, self.spectrum.total, self.p, n, center=self.settings.center)

@@ -18,6 +18,7 @@ from pcastream.model.state import ModelState
 from pcastream.options import ModelSettings
 from pcastream.rows.schema import TableReading
 from pcastream.rows.variables import Variables
+from pcastream.workspace.history import Action
 
 _MOST_ITEMS_IN_A_NOTICE = 100
 
@@ -87,8 +88,9 @@ class TableAnswer(Answer):
 
 
 class FitAnswer(_ModelShape, kw_only=True):
-    """A model that was made. `cached` is true when no data was read."""
+    """A model that was made. `cached` is true when no data was read, and `former` is the name's model before."""
 
+    former: str | None = None
     columns: list[str] | None
     cached: bool
     rows_read: int
@@ -185,6 +187,7 @@ class WrittenAnswer(_Warns):
     out: str
     n: int
     k: int
+    diagnosed: dict[str, int] | UnsetType = UNSET  # the `rows` that were diagnosed, and those past each limit
 
 
 class ImportAnswer(_Warns):
@@ -229,6 +232,20 @@ class NamingAnswer(Answer):
     former: str | UnsetType | None = UNSET
 
 
+class HistoryEntry(Answer):
+    """A model that a name has had, and when and how it came to have it. A version 1 workspace has no times."""
+
+    model: str
+    time: str | None
+    action: Action
+    n: int | None
+
+
+class HistoryAnswer(Answer):
+    name: str
+    history: list[HistoryEntry]
+
+
 class ListedSource(Answer):
     source: str
     format: str
@@ -255,9 +272,8 @@ def _shortened(value: Any) -> Any:
 
 
 def model_shape(state: ModelState, name: str | None) -> dict[str, Any]:
-    explained = float(state.scree().cumulative[state.k - 1])
     shape = {"n": state.n, "p": state.p, "k": state.k, "columns": state.variables.columns}
-    return {"model": state.id, "name": name, "explained": explained, **shape}
+    return {"model": state.id, "name": name, "explained": state.explained, **shape}
 
 
 def table_answer(reading: TableReading | None, variables: Variables) -> TableAnswer | UnsetType:

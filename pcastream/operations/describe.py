@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pcastream.errors import ModelFileError, ModelNotFoundError, Notice
-from pcastream.model.file import load_scree
 from pcastream.model.notices import kaiser_notices
 from pcastream.model.settings import plain_settings
 from pcastream.operations.answers import (
+    HistoryAnswer,
+    HistoryEntry,
     ListedModel,
     LoadingsAnswer,
     ModelAnswer,
@@ -20,7 +21,7 @@ from pcastream.operations.answers import (
     warned,
 )
 from pcastream.workspace.models import ModelStore
-from pcastream.workspace.names import DEFAULT, is_id
+from pcastream.workspace.names import DEFAULT, checked_name, is_id
 
 
 def describe_scree(store: ModelStore, model: str | None) -> tuple[ScreeAnswer, int]:
@@ -32,9 +33,8 @@ def describe_scree(store: ModelStore, model: str | None) -> tuple[ScreeAnswer, i
         notices.append(Notice("eigenvalues_absent", text, count=absent))
     else:
         notices += kaiser_notices(meta["n"] or None, meta["p"])
-    return ScreeAnswer(meta["id"], meta["n"] or None, meta["k"], **vars(found), **warned(notices, always=False)), meta[
-        "p"
-    ]
+    answer = ScreeAnswer(meta["id"], meta["n"] or None, meta["k"], **vars(found), **warned(notices, always=False))
+    return answer, meta["p"]
 
 
 def describe_sample(store: ModelStore, model: str | None, k: int | None) -> SampleAnswer:
@@ -73,16 +73,28 @@ def describe_model(store: ModelStore, model: str | None) -> Any:
 
 def list_models(store: ModelStore) -> ModelsAnswer:
     """An entry for each name, then one for each model that has none, the latest first."""
-    pointers, entries = store.names.all()[0], []
-    unnamed = {path.stem for path in store.home.models.glob("*.npz")} - {pointer.model for pointer in pointers}
-    for name, model in [*((p.name, p.model) for p in pointers), *((None, model) for model in unnamed)]:
+    entries = []
+    for name, model in store.listed():
         with suppress(ModelNotFoundError, ModelFileError, FileNotFoundError):  # dropped meanwhile, or damaged
-            meta, scree = load_scree(store.path(model), model)
-            used = datetime.fromtimestamp(store.path(model).stat().st_mtime, UTC).isoformat()
+            meta, scree, used = store.summary(model)
             explained = float(scree.cumulative[meta["k"] - 1])
-            entries.append(ListedModel(model, name, meta["n"] or None, meta["p"], meta["k"], explained, used))
+            entries.append(ListedModel(model, name, meta["n"] or None, meta["p"], meta["k"], explained, _time(used)))
     named = [entry for entry in entries if entry.name]
     return ModelsAnswer(named + sorted(entries[len(named) :], key=lambda entry: entry.used, reverse=True))
+
+
+def describe_history(store: ModelStore, name: str | None) -> HistoryAnswer:
+    entries, name = [], checked_name(name)
+    for revision in store.history(name):
+        n = revision.n if revision.action != "unknown" else store.summary(revision.model)[0]["n"] or None
+        entries.append(
+            HistoryEntry(revision.model, _time(revision.time) if revision.time else None, revision.action, n)
+        )
+    return HistoryAnswer(name, entries)
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def draw(store: ModelStore, model: str | None, kind: str, form: str, **options: Any) -> tuple[str, bytes]:

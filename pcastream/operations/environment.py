@@ -41,6 +41,7 @@ class Outcome:
     rows_read: int = 0
     origin: str | None = None  # a hash of the stored source that was fitted, which stays the same while that grows
     reading: TableReading | None = None
+    cache_entries: Sequence[str] = ()  # that hold its sums
 
     @property
     def notices(self) -> list[Notice]:

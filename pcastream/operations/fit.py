@@ -46,6 +46,7 @@ def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outco
         rows_read,
         _origin(source),
         reading,
+        cache.entries(method) if cache else (),
     )
 
 

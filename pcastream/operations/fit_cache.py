@@ -118,6 +118,10 @@ class FitCache:
             if not self._source.shards[-1].settled_rows:
                 self._cache.remove(self._prefix)
 
+    def entries(self, method: type[Method]) -> list[str]:
+        """The names of all that a fit by this method leaves in the cache."""
+        return [self._name(method), self._prefix, self._latest]
+
     def _name(self, method: type[Method]) -> str:
         key = list(map(_key_of, method.cache_key(self._options.part(ModelSettings))))
         return f"fit-{digest(self._whole, method.name, key)}"

@@ -1,10 +1,12 @@
 """What a server needs beside the operations: the workspace, uploaded data, and its data roots."""
 
 import os
+from typing import Any
 
 from pcastream.disk.atomic import PARTIAL, atomic_file, storage_errors
 from pcastream.engine.machine import use_one_blas_thread
 from pcastream.operations.answers import ListedSource, SourcesAnswer, warned
+from pcastream.operations.model_files import read_model
 from pcastream.rows.memory import Rows
 from pcastream.sinks.choosing import check_free
 from pcastream.sources.formats.npy import NpyArray
@@ -16,20 +18,25 @@ from pcastream.sources.storage.policy import PathPolicy
 from pcastream.sources.storage.s3 import S3Path
 from pcastream.stats import Array
 from pcastream.workspace.folder import WorkspaceFolder
-from pcastream.workspace.models import ModelStore
-from pcastream.workspace.names import checked_name
+from pcastream.workspace.models import Idempotency, ModelStore
+from pcastream.workspace.names import checked_name, is_id
+from pcastream.workspace.served import ServedStore
 
 __all__ = [
     "PARTIAL",
+    "Idempotency",
     "ModelStore",
     "PathPolicy",
     "Rows",
+    "ServedStore",
     "Upload",
     "WorkspaceFolder",
     "atomic_file",
     "check_free",
     "checked_name",
     "is_group",
+    "is_id",
+    "read_model",
     "storage_errors",
     "use_one_blas_thread",
 ]
@@ -41,6 +48,12 @@ def upload_format(upload: Upload) -> Format:
 
 def npy_values(upload: Upload) -> Array:
     return NpyArray(upload).whole()
+
+
+def arrow_table(body: bytes) -> Any:
+    from pcastream.sources.formats.arrow_ipc import read_stream
+
+    return read_stream(body)
 
 
 def resolved_root(root: str) -> str:

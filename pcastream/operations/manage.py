@@ -1,33 +1,70 @@
-"""Naming, importing, exporting and removing stored models."""
+"""Naming, rolling back, importing, exporting and removing stored models.
+
+With `expected`, a name moves only if it points at one of those ids.
+"""
 
 import io
 import re
+from collections.abc import Collection
 
-from pcastream.errors import OptionError
+from pcastream.errors import ConflictError, ModelNotFoundError, OptionError, listed, quoted
 from pcastream.model.file import load_model, save_model
 from pcastream.model.public import Model, load, state_of
+from pcastream.model.state import ModelState
 from pcastream.operations.answers import NamingAnswer
-from pcastream.workspace.models import ModelStore
-from pcastream.workspace.names import checked_name, is_id
+from pcastream.options import TEXT
+from pcastream.workspace.history import Action, ancestors, one_back
+from pcastream.workspace.models import ModelStore, Move
+from pcastream.workspace.names import Pointer, checked_name, is_id
 
 # A model file may have any other name, but under one of these it would pass for something else.
 _OTHER_FORMATS = re.compile(r"\.([ct]sv|txt|json|parquet|arrow|npy|nc|h5|mat|xlsx|onnx|pkl|joblib|png|svg|html)")
 
 
-def tag_model(store: ModelStore, model: str, name: str | None) -> NamingAnswer:
-    state, name = store.get(model), checked_name(name)
-    return NamingAnswer(state.id, name, store.tag(state, name))
+Expected = Collection[str] | None
 
 
-def import_model(store: ModelStore, file: str | bytes, name: str | None, most_bytes: int | None = None) -> NamingAnswer:
+def _point(store: ModelStore, state: ModelState, name: str, action: Action, expected: Expected) -> NamingAnswer:
+    with store.name_lock(name):
+        former = store.names.get(name) if store.check_movable(name, expected) == state.id else None
+        return NamingAnswer(state.id, name, store.put(state, former or Pointer(name, state.id), Move(action)))
+
+
+def tag_model(store: ModelStore, model: str, name: str | None, expected: Expected = None) -> NamingAnswer:
+    return _point(store, store.get(model), checked_name(name), "tag", expected)
+
+
+def import_model(
+    store: ModelStore, file: str | bytes, name: str | None, most_bytes: int | None = None, expected: Expected = None
+) -> NamingAnswer:
     """Check a model file, given by its path or as a request's body, then store it and point a name at it."""
     state = state_of(load(file)) if isinstance(file, str) else load_model(io.BytesIO(file), "The body", most_bytes)
-    name = checked_name(name)
-    return NamingAnswer(state.id, name, store.tag(state, name))
+    return _point(store, state, checked_name(name), "import", expected)
 
 
-def remove_model(store: ModelStore, model: str) -> NamingAnswer:
-    return NamingAnswer(store.remove(model), None if is_id(model) else model)
+def roll_back(store: ModelStore, name: str | None, to: str | None, expected: Expected = None) -> NamingAnswer:
+    """Point a name at the model `to` of its history, or go back one."""
+    with store.name_lock(name := checked_name(name)):
+        store.resolve(name)
+        store.check_movable(name, expected)
+        history, revisions, current = store.history(name), store.names.revisions(name), store.names.get(name)
+        assert current is not None
+        wanted = one_back(revisions) if to is None else TEXT("to", to)
+        if not (revision := next((one for one in history if one.model == wanted), None)):
+            if to is None:
+                raise ConflictError(f"The name {quoted(name)} has no earlier model in its history to go back to.")
+            raise ModelNotFoundError(
+                f"{quoted(to)} is not in the history of {quoted(name)}. "
+                f"Give one of: {listed(list(dict.fromkeys(one.model for one in history)))}."
+            )
+        origin = current.origin if revision.model in ancestors(current.model, revisions) else None
+        pointer = Pointer(name, revision.model, origin, revision.updates)
+        return NamingAnswer(revision.model, name, store.put(store.get(revision.model), pointer, Move("rollback")))
+
+
+def remove_model(store: ModelStore, model: str, expected: Expected = None) -> NamingAnswer:
+    removed = store.remove(model, expected)
+    return NamingAnswer(removed, None) if is_id(model) else NamingAnswer(removed, model, removed)
 
 
 def export_model(store: ModelStore, model: str | None, out: str, *, overwrite: bool) -> str:

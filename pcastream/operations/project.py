@@ -1,14 +1,17 @@
 """Rows to scores: as an answer, as an array, or streamed to a file."""
 
-import io
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from msgspec import UNSET
 
 from pcastream.engine.map_rows import map_lazily
 from pcastream.errors import DataError, LimitError, Notice, OptionError, listed, require
@@ -38,24 +41,43 @@ _NEED_A_SOURCE = frozenset({"keep", *ReadOptions.declared()})
 
 
 def _projections(matched: MatchedSource, projector: Projector) -> Iterator[Projection]:
-    width = projector.k + 8 * projector.options.diagnose + len(projector.state.variables.targets)
-    return (replace(found, kept=kept) for found, kept in matched.map(projector, width))
+    return (replace(found, kept=kept) for found, kept in matched.map(projector, projector.width))
+
+
+def _within_memory(memory: int | None, _: int, values: int) -> None:
+    if values * _BYTES_FOR_A_NUMBER_IN_JSON > memory_limit(memory):
+        raise LimitError("So many results cannot be held in `memory`. Stream them as CSV, or to a file.")
 
 
 def project(
-    state: ModelState, data: Any, options: Mapping[str, Any], env: Environment, *, contributions: bool = True
+    state: ModelState,
+    data: Any,
+    options: Mapping[str, Any],
+    env: Environment,
+    *,
+    contributions: bool = True,
+    admit: Callable[[int, int], None] | None = None,
 ) -> tuple[Projection, list[Notice]]:
-    """All the results at once, so `data` must be small."""
+    """All the results at once, so `data` must be small.
+
+    `admit` may refuse the number of rows and of results. It is told them first if they are known, and as they grow.
+    """
     if isinstance(data, Rows) and _NEED_A_SOURCE.isdisjoint(options):
         projector = Projector(state, ScoreOptions.among(options), contributions=contributions)
+        if admit:
+            admit(len(data), len(data) * projector.width)
         return apply_to_rows(projector, data, state), projector.notices
     parsed = ProjectOptions.parse(options)
     projector, matched = Projector(state, parsed, contributions=contributions), MatchedSource(state, data, parsed, env)
-    parts, room = [], memory_limit(parsed.memory) / _BYTES_FOR_A_NUMBER_IN_JSON
+    width, admit = projector.width + len(matched.kept), admit or partial(_within_memory, parsed.memory)
+    if known := matched.source.rows:
+        admit(known, known * width)
+    parts, rows, text = [], 0, 0
     for part in _projections(matched, projector):
         parts.append(part)
-        if (room := room - part.scores.size - sum(array.size for array in part.contributions.values())) < 0:
-            raise LimitError("So many results cannot be held in `memory`. Stream them as CSV, or to a file.")
+        rows += len(part.scores)
+        text += sum(sum(map(sys.getsizeof, kept)) for kept in part.kept.values() if kept.dtype == object)
+        admit(rows, rows * width + text // 8)
     if not parts:
         raise DataError("There are no rows to project. Give some.")
     return Projection.concatenate(parts), matched.notices + projector.notices
@@ -107,7 +129,7 @@ def write_projection(
     overwrite: bool = False,
 ) -> WrittenAnswer:
     """Stream the results to a path, in the format of its name, or as CSV to an open file."""
-    parsed, written = ProjectOptions.parse(options), 0
+    parsed, written, diagnosed = ProjectOptions.parse(options), 0, Counter[str]()
     projector, matched = Projector(state, parsed), MatchedSource(state, data, parsed, env)
     if isinstance(out, Path):
         _check_apart(out, matched.source)
@@ -118,10 +140,12 @@ def write_projection(
         nonlocal written
         for projection in projections:
             written += len(projection.scores)
+            diagnosed.update(projection.diagnosed())
             yield projection
 
     write_projections(out, header, counting(_projections(matched, projector)), overwrite=overwrite)
-    return WrittenAnswer(state.id, str(out), written, projector.k, **warned(matched.notices + projector.notices))
+    notices = warned(matched.notices + projector.notices)
+    return WrittenAnswer(state.id, str(out), written, projector.k, dict(diagnosed) or UNSET, **notices)
 
 
 def _empty(projector: Projector, kept: list[str]) -> Projection:
@@ -141,16 +165,15 @@ def _check_apart(out: Path, source: Source) -> None:
         raise OptionError("`out` lies in the source's folder, where it would pass for data. Give another path.")
 
 
-def table_as_csv(columns: dict[str, Array]) -> bytes:
-    from pcastream.sinks.tables import write_csv
+def table_in_parts(form: str, columns: dict[str, Array], model: str) -> Iterator[bytes]:
+    from pcastream.sinks.tables import in_parts
 
-    write_csv(file := io.BytesIO(), columns, [columns])
-    return file.getvalue()
+    return in_parts(form, columns, model)
 
 
-def read_scores(table: Upload) -> Rows:
+def read_scores(table: Upload, options: Mapping[str, Any]) -> Rows:
     """The columns PC1, PC2 and so on of an uploaded table, or every column of one that has no header."""
-    source = open_source(table, ReadOptions(), PathPolicy(()))
+    source = open_source(table, ReadOptions.parse(options), PathPolicy(()))
     schema, columns = source.schema, list(range(source.schema.width))
     if schema.names:
         count = sum(bool(re.fullmatch(r"PC\d+", name)) for name in schema.names)

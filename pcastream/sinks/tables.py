@@ -1,4 +1,4 @@
-"""CSV and Parquet."""
+"""CSV, Parquet and Arrow."""
 
 import csv
 import io
@@ -20,9 +20,12 @@ from pcastream.stats import Array
 # A spreadsheet runs a cell that starts so, unless it is just a number.
 _FORMULA, _NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _ROW_GROUP_BYTES = 8 << 20
+_CELLS_IN_A_PART = 1 << 18
 
 
-def _arrow(values: Array) -> Any:
+def _arrow(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
     if values.dtype.kind != "O":
         return pa.array(
             values.astype(values.dtype.newbyteorder("="), copy=False) if values.dtype.kind != "T" else values.tolist()
@@ -44,19 +47,56 @@ def _as_text(column: Any) -> Any:
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
 
-def write_csv(file: BinaryIO, names: Iterable[str], tables: Iterable[dict[str, Array]], delimiter: str = ",") -> None:
-    """Floats are written with the fewest digits that read back exactly."""
+def write_csv(
+    file: BinaryIO, names: Iterable[str] | None, tables: Iterable[dict[str, Array]], delimiter: str = ","
+) -> None:
+    """Floats are written with the fewest digits that read back exactly. Without `names` there is no header."""
     rest = iter(tables)
     first = next(rest, None)  # so that a source which is refused at once prints nothing
-    header = io.StringIO()
-    safe = [f"'{name}" if re.search(_FORMULA, name) and not re.match(_NUMBER, name) else name for name in names]
-    csv.writer(header, delimiter=delimiter, lineterminator="\r\n").writerow(safe)
-    file.write(header.getvalue()[:-2].encode() + b"\n")
+    if names is not None:
+        safe = [f"'{name}" if re.search(_FORMULA, name) and not re.match(_NUMBER, name) else name for name in names]
+        csv.writer(header := io.StringIO(), delimiter=delimiter, lineterminator="\r\n").writerow(safe)
+        file.write(header.getvalue()[:-2].encode() + b"\n")
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
     for columns in chain([first] if first else [], rest):
         table, text = pa.table([_as_text(_arrow(values)) for values in columns.values()], list(columns)), io.BytesIO()
         pyarrow.csv.write_csv(table, text, options)
         file.write(text.getbuffer())
+
+
+def in_parts(form: str, columns: dict[str, Array], model: str) -> Iterator[bytes]:
+    """A table in memory as `csv`, `arrow` or `parquet`, a few rows at a time."""
+    # A column of objects gets one type from all its values. The others are copied only as they are written.
+    typed: dict[str, Any] = {name: _arrow(v) if v.dtype.kind in "OTU" else v for name, v in columns.items()}
+    rows, step = len(next(iter(typed.values()))), max(1, _CELLS_IN_A_PART // len(typed))
+    parts = ({name: values[i : i + step] for name, values in typed.items()} for i in range(0, rows, step))
+    sink = _Drained()
+    if form == "csv":
+        for number, part in enumerate(parts):
+            write_csv(sink, None if number else columns, [part])
+            yield sink.drain()
+        return
+    tables = (pa.table({name: _arrow(values) for name, values in part.items()}) for part in parts)
+    schema = (first := next(tables)).schema.with_metadata({MODEL_ATTRIBUTE: model})
+    with pa.ipc.new_stream(sink, schema) if form == "arrow" else _parquet_writer(sink, schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            yield sink.drain()
+    yield sink.drain()
+
+
+class _Drained(io.BytesIO):
+    """A file whose bytes are taken away as they are written. Arrow's writers count their own position."""
+
+    def drain(self) -> bytes:
+        written = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return written
+
+
+def _parquet_writer(file: BinaryIO, schema: Any) -> Any:
+    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True)
 
 
 def _row_groups(projections: Iterable[Projection], empty: Projection) -> Iterator[Any]:
@@ -81,6 +121,6 @@ def write_parquet(file: BinaryIO, header: Header, projections: Iterable[Projecti
     groups = _row_groups(projections, header.empty)
     first = next(groups)
     schema = first.schema.with_metadata({MODEL_ATTRIBUTE: header.model})
-    with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True) as writer:
+    with _parquet_writer(file, schema) as writer:
         for group in chain([first], groups):
             writer.write_table(group)

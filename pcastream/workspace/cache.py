@@ -17,8 +17,12 @@ class Cache:
     def __init__(self, home: WorkspaceFolder) -> None:
         self._home = home
 
+    @staticmethod
+    def file_name(name: str) -> str:
+        return f"{name}.npz"
+
     def _path(self, name: str) -> Path:
-        return self._home.cache / f"{name}.npz"
+        return self._home.cache / self.file_name(name)
 
     def read(self, name: str) -> "Packed | None":
         try:
@@ -45,4 +49,4 @@ class Cache:
         name = f"sample-{content_hash(meta, arrays)[:32]}"
         if self.sample(name) is None:
             self.write(name, meta, arrays)
-        return f"{name}.npz"
+        return self.file_name(name)

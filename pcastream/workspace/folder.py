@@ -3,17 +3,21 @@
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pcastream.disk.atomic import PARTIAL, atomic_file, remove, storage_errors
-from pcastream.errors import StorageError, quoted
-from pcastream.options import SIZE
+from pcastream.errors import OptionError, StorageError, quoted
+from pcastream.options import SIZE, whole
+from pcastream.workspace.names import MOST_HISTORY
 
 FORMAT = "pcastream-workspace"
-VERSION = 1
-_MOST_ENTRIES = 1000
+VERSION = 2
+USUAL_HISTORY = 20
+_MOST_ENTRIES = 1000  # of each rank
+_CHEAP, _COSTLY, _FAVOURED = range(3)
 _ABANDONED_AFTER = 3600
 
 
@@ -27,25 +31,35 @@ class WorkspaceFolder:
             path = platformdirs.user_data_dir("pcastream", appauthor=False)
         self.path = Path(path).expanduser().absolute()
         self.budget = SIZE("PCASTREAM_CACHE_SIZE", cache_size or os.environ.get("PCASTREAM_CACHE_SIZE") or "8GiB")
+        history = os.environ.get("PCASTREAM_HISTORY") or USUAL_HISTORY
+        if (count := whole(0)("PCASTREAM_HISTORY", history)) > MOST_HISTORY:
+            raise OptionError(f"PCASTREAM_HISTORY is {count:,}, and may be at most {MOST_HISTORY:,}.")
+        self.history: int = count
         self.models, self.names, self.cache = self.path / "models", self.path / "names", self.path / "cache"
+        self.stored_version()
+
+    def stored_version(self) -> int | None:
+        """None if there is no workspace yet."""
         try:
             version = json.loads((self.path / "workspace.json").read_bytes())["version"]
         except (FileNotFoundError, NotADirectoryError):
-            return
+            return None
         except (OSError, ValueError, LookupError, TypeError):
             raise StorageError(
                 "The workspace's workspace.json cannot be read. Restore it, or check PCASTREAM_HOME."
             ) from None
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise StorageError(
-                f"The workspace has version {quoted(version)}, and this release reads {VERSION}. Upgrade."
+                f"The workspace has version {quoted(version)}, and this release reads up to {VERSION}. Upgrade."
             )
+        return int(version)
 
     def create(self) -> None:
-        if not os.path.exists(marker := self.path / "workspace.json"):  # noqa: PTH110 (never raises)
+        """Call it before a write. It raises an earlier version, whose release could not read what is written."""
+        if self.stored_version() != VERSION:
             with storage_errors("the workspace"):
                 self.path.mkdir(parents=True, exist_ok=True)
-            with atomic_file(marker) as file:
+            with atomic_file(self.path / "workspace.json") as file:
                 file.write(json.dumps({"format": FORMAT, "version": VERSION}).encode())
 
     @contextmanager
@@ -60,22 +74,28 @@ class WorkspaceFolder:
         with held:
             yield
 
-    def evict(self, spared: Collection[str], budget: int | None = None) -> tuple[int, int]:
-        """Drop the least recently used files past the budget. Returns their number and bytes. Hold the lock."""
+    def evict(self, spared: Collection[str], favoured: Collection[str], budget: int | None = None) -> tuple[int, int]:
+        """Drop the files that are past the budget. Returns their number and bytes. Hold the lock.
+
+        Models and samples go first, then the rest of the cache, and `favoured` entries last. So updates, which make a
+        model each, never push out sums that took a pass over the data. Within a rank, the least recently used goes.
+        """
         found = []
         for folder in (self.models, self.cache, self.names):
             with suppress(FileNotFoundError), os.scandir(folder) as entries:
                 for entry in entries:
                     with suppress(FileNotFoundError):
-                        status = entry.stat()
                         if entry.name.endswith(PARTIAL):
-                            if time.time() - status.st_mtime > _ABANDONED_AFTER:
+                            if time.time() - entry.stat().st_mtime > _ABANDONED_AFTER:
                                 remove(Path(entry.path))
-                        elif folder != self.names and entry.name not in spared:
-                            found.append((status.st_mtime_ns, status.st_size, entry.path))
-        room, dropped, freed = self.budget if budget is None else budget, 0, 0
-        for count, (_, size, path) in enumerate(sorted(found, reverse=True)):
-            if size > room or count >= _MOST_ENTRIES:
+                        elif folder is not self.names and entry.name not in spared:
+                            is_cheap = folder is self.models or "sample" in entry.name
+                            rank = _FAVOURED if entry.name in favoured else _CHEAP if is_cheap else _COSTLY
+                            found.append((rank, entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+        room, dropped, freed, counts = self.budget if budget is None else budget, 0, 0, Counter[int]()
+        for rank, _, size, path in sorted(found, reverse=True):
+            counts[rank] += 1
+            if size > room or (counts[rank] > _MOST_ENTRIES and rank != _FAVOURED):
                 with storage_errors("the workspace"):
                     remove(Path(path))
                 dropped, freed = dropped + 1, freed + size

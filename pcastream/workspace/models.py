@@ -1,19 +1,22 @@
 """The stored models, found by name or id, and the samples that go with them."""
 
 import json
+import math
 import threading
+import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from pcastream.disk import archive
 from pcastream.disk.atomic import atomic_file, storage_errors
-from pcastream.errors import ConflictError, ModelFileError, ModelNotFoundError, listed, quoted
+from pcastream.errors import ConflictError, ModelFileError, ModelNotFoundError, PreconditionError, listed, quoted
 from pcastream.model.file import load_model, load_scree, save_model
 from pcastream.model.state import ModelState
 from pcastream.options import TEXT
@@ -21,10 +24,28 @@ from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree
 from pcastream.workspace.cache import Cache
 from pcastream.workspace.folder import WorkspaceFolder, touch
-from pcastream.workspace.names import DEFAULT, Names, Pointer, Receipt, checked_name, is_id
+from pcastream.workspace.history import Action, Revision, ancestors, recent
+from pcastream.workspace.names import DEFAULT, Kept, Names, Pointer, checked_name, is_id
 
 T = TypeVar("T")
 _LOADED_MODELS, _LOADED_BYTES = 16, 1 << 29
+
+
+class Idempotency(NamedTuple):
+    """The hashes of an idempotency key and of the request that carried it."""
+
+    key: str
+    request: str
+
+
+@dataclass(frozen=True)
+class Move:
+    """How a name comes to point at a model."""
+
+    action: Action
+    bases: Collection[str] = ()  # the models whose rows the new one holds
+    once: Idempotency | None = None
+    sums: Sequence[str] | None = None  # the cache entries that a fit used; None keeps those of the former model
 
 
 class ModelStore:
@@ -109,6 +130,16 @@ class ModelStore:
         except (OSError, ValueError, LookupError, TypeError):
             return state
 
+    def listed(self) -> list[tuple[str | None, str]]:
+        """Each name with its model's id, then None with each id that has no name."""
+        named: list[tuple[str | None, str]] = [(pointer.name, pointer.model) for pointer in self.names.all()[0]]
+        unnamed = {path.stem for path in self.home.models.glob("*.npz")} - {model for _, model in named}
+        return named + [(None, model) for model in unnamed]
+
+    def summary(self, model: str) -> tuple[dict[str, Any], Scree, float]:
+        """As `scree` for an id, with the time of its last use. It does not count as one."""
+        return *load_scree(self.path(model), model), self.path(model).stat().st_mtime
+
     def _sample_pointer(self, model: str) -> Path:
         return self.home.cache / f"{model}.sample.json"
 
@@ -116,18 +147,72 @@ class ModelStore:
         """The lock under which a name is read and then moved. Take it before the workspace's lock."""
         return self.home.lock(f"name-{zlib.crc32(name.encode()) % 64}")
 
-    def put(self, state: ModelState, pointer: Pointer, receipt: Receipt | None = None) -> None:
-        """Store a model and point a name at it. Hold the name's lock."""
+    def check_movable(self, name: str, expected: Collection[str] | None) -> str | None:
+        """The id that the name points at. Refuses if that is not among those `expected`, where * is any id."""
+        former = pointer.model if (pointer := self.names.get_unless_damaged(name)) else None
+        if expected is not None and not (former and (former in expected or "*" in expected)):
+            raise PreconditionError(
+                f"The name {quoted(name)} points at {former or 'no model'}, and not at the one that was expected. "
+                "Look at what changed, and ask again."
+            )
+        return former
+
+    def put(self, state: ModelState, pointer: Pointer, move: Move) -> str | None:
+        """Store a model and point a name at it. Returns the id that it pointed at before. Hold the name's lock."""
+        name, former = pointer.name, self.check_movable(pointer.name, None)
+        revision = None
+        if former != state.id or move.once:
+            bases = {*move.bases, *([state.id] if move.action in ("tag", "import") else [])}
+            parents = [one for one in self.names.parents_in_log(name, bases) if one != state.id]
+            key, request = move.once or (None, None)
+            about = (state.n, state.explained, move.action, round(time.time(), 6))
+            revision = Revision(key, request, state.id, *about, former, parents, pointer.updates)
         with self.home.lock():
             if not self._is_sound(state.id):
                 save_model(state, self.path(state.id))
             if state.sample:
-                self._link_sample(state, state.sample, pointer.name)
-            if receipt or self.names.get_unless_damaged(pointer.name) != pointer:
-                self.names.put(pointer, receipt)
+                self._link_sample(state, state.sample, name)
+            earlier = self.names.kept(name) or Kept()
+            history = recent(
+                chain([revision] if revision else [], self.names.latest_first(name)), self.home.history + 1
+            )
+            sums = earlier.sums if move.sums is None else [self.cache.file_name(entry) for entry in move.sums]
+            kept = Kept(sorted(self._files_of({state.id, *(one.model for one in history)})), list(sums))
+            if revision or kept != earlier or self.names.get_unless_damaged(name) != pointer:
+                self.names.put(pointer, kept, revision)
             self._evict()
         with self._loading:
             self._remember(state.with_sample(None))
+        return former
+
+    def _files_of(self, models: Iterable[str]) -> set[str]:
+        """The names of these models' files, and of their samples'."""
+        found = set()
+        for model in models:
+            found.add(self.path(model).name)
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                about = self._sample_pointer(model)
+                found |= {about.name, json.loads(about.read_bytes())["rows"]}
+        return found
+
+    def history(self, name: str) -> list[Revision]:
+        """The latest revisions of a name, the newest first, without those whose model was removed."""
+        self.resolve(checked_name(name))
+        revisions = recent(self.names.latest_first(name), max(self.home.history + 1, self._models_kept(name)))
+        return [revision for revision in revisions if self.path(revision.model).exists()]
+
+    def _models_kept(self, name: str) -> int:
+        """It may be more than this process's setting, if a server with another moved the name."""
+        return sum(is_id(file.removesuffix(".npz")) for file in (self.names.kept(name) or Kept()).files)
+
+    def receipt(self, name: str, key: str, since: float = math.inf) -> Revision | None:
+        """The revision that had this key, if its rows are in the name's model, or it was taken `since` that time."""
+        if not (revisions := self.names.revisions(name, containing=[key])):
+            return None
+        held = ancestors(revisions[-1].model, revisions)
+        return next(
+            (s for s in reversed(revisions) if s.key == key and (s.model in held or (s.time or 0) >= since)), None
+        )
 
     def _link_sample(self, state: ModelState, sample: Sample, name: str) -> None:
         shared = sample.labels is None and set(self.names_of(state.id)) - {name}
@@ -143,38 +228,34 @@ class ModelStore:
         except (FileNotFoundError, archive.DamagedArchiveError):
             return False
 
-    def _evict(self, budget: int | None = None) -> tuple[int, int]:
+    def _evict(self, *, everything: bool = False) -> tuple[int, int]:
         pointers, whole = self.names.all()
-        spared = {self.path(pointer.model).name for pointer in pointers}
+        spared, favoured = set[str](), set[str]()
+        for pointer in pointers:
+            kept = None if everything else self.names.kept(pointer.name)
+            spared |= {*kept.files} if kept else self._files_of([pointer.model])
+            favoured |= {*(kept.sums if kept else ())}
         if not whole:  # a damaged name may point at any of them
             spared |= {path.name for path in self.home.models.glob("*.npz")}
-        for pointer in pointers:
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                about = self._sample_pointer(pointer.model)
-                spared |= {about.name, json.loads(about.read_bytes())["rows"]}
-        return self.home.evict(spared, budget)
+        return self.home.evict(spared, favoured, 0 if everything else None)
 
     def prune(self) -> tuple[int, int]:
-        """Drop the cache and every model that has no name. Returns the number of files and their bytes."""
+        """Drop the cache and every model that has no name now. Returns the number of files and their bytes."""
         with self.home.lock():
-            return self._evict(budget=0)
+            return self._evict(everything=True)
 
-    def tag(self, state: ModelState, name: str) -> str | None:
-        """Point a name at a model. Returns the id that it pointed at before."""
-        with self.name_lock(checked_name(name)):
-            former = self.names.get_unless_damaged(name)
-            self.put(state, former if former and former.model == state.id else Pointer(name, state.id))
-        return former.model if former else None
-
-    def remove(self, model: str) -> str | None:
+    def remove(self, model: str, expected: Collection[str] | None = None) -> str | None:
         """Drop a name, or a model that has none, and return the id. A name's model stays until the budget drops it."""
         if not is_id(model):
             with self.name_lock(checked_name(model)), storage_errors("the workspace"):
                 found = None
+                self.check_movable(model, expected)
                 with suppress(ModelFileError):
                     found = self.resolve(model)
                 self.names.remove(model)
             return found
+        if expected is not None and not {model, "*"} & {*expected}:
+            raise PreconditionError(f"The model {model} is not the one that was expected. Give the same id, or a name.")
         with self.home.lock(), storage_errors("the workspace"):
             if names := self.names_of(model):
                 raise ConflictError(f"The model {model} is named {listed(names)}. Remove its names first.")

@@ -1,9 +1,10 @@
-"""Names: one small file each, whose first line points at a model and whose others are receipts of updates."""
+"""Names, one file each: a line that points at a model, a line that lists the files to keep, and then a log."""
 
 import json
 import os
 import re
 import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import Any, NamedTuple
 
 from pcastream.disk.atomic import atomic_file
 from pcastream.errors import ModelFileError, OptionError, quoted
+from pcastream.workspace.history import Revision, ancestors, from_version_1, trimmed
 
 DEFAULT = "default"
-_MOST_RECEIPTS = 10_000
+MOST_HISTORY = 1000
+_KEYS_KEPT, _REVISIONS_KEPT = 10_000, MOST_HISTORY + 1
+_TRIMMED_EVERY = 500  # revisions, since trimming parses the whole log
 
 
 def is_id(text: Any) -> bool:
@@ -42,14 +46,11 @@ class Pointer:
     updates: int = 0  # since that fit
 
 
-class Receipt(NamedTuple):
-    """The record of an update that had an idempotency key, from which a retry is answered."""
+class Kept(NamedTuple):
+    """The files that a name keeps from eviction."""
 
-    key: str  # hashed, as is `body`
-    body: str
-    model: str
-    n: int
-    explained: float
+    files: Sequence[str] = ()  # its models and their samples, which lie outside the budget
+    sums: Sequence[str] = ()  # the cache entries of its last fit, which are the last to go
 
 
 @lru_cache(maxsize=256)
@@ -107,26 +108,76 @@ class Names:
                 whole = False
         return found, whole
 
-    def _receipts(self, name: str) -> bytes:
-        """The lines as one block: thousands of small objects for each update would fragment a server's heap."""
+    def kept(self, name: str) -> Kept | None:
+        """None for a file of version 1, or one whose list is damaged."""
         try:
             with (self._folder / _file_name(name)).open("rb") as file:
                 file.readline()
-                return file.read()
-        except FileNotFoundError:
+                return Kept(**json.loads(file.readline()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def _log(self, name: str) -> bytes:
+        """The lines as one block: thousands of small objects for each update would fragment a server's heap."""
+        try:
+            with (self._folder / _file_name(name)).open("rb") as file:
+                first, second = file.readline(), file.readline()
+                if second.startswith(b"{"):
+                    return file.read()
+                pointer, receipts = _parsed(first.rstrip()), _revisions(second + file.read())
+                return _lines(from_version_1(receipts, pointer.model, pointer.updates))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return b""
 
-    def receipt(self, name: str, key: str) -> Receipt | None:
-        start = (lines := self._receipts(name)).find(f'["{key}"'.encode())
-        return None if start < 0 else Receipt(*json.loads(lines[start : lines.index(b"\n", start)]))
+    def revisions(self, name: str, containing: Collection[str] | None = None) -> list[Revision]:
+        """The name's log. With `containing`, it is parsed only if it has one of those keys or ids."""
+        log = self._log(name)
+        return _revisions(log) if containing is None or any(text.encode() in log for text in containing) else []
 
-    def put(self, pointer: Pointer, receipt: Receipt | None = None) -> None:
-        """One rename moves the name and records the receipt, so a crash leaves both or neither."""
-        earlier = self._receipts(pointer.name)
-        start = earlier.index(b"\n") + 1 if receipt and earlier.count(b"\n") >= _MOST_RECEIPTS else 0
+    def latest_first(self, name: str) -> Iterator[Revision]:
+        end = len(log := self._log(name))
+        while end:
+            start = log.rfind(b"\n", 0, end - 1) + 1
+            yield from _revisions(log[start:end])
+            end = start
+
+    def parents_in_log(self, name: str, models: Collection[str]) -> list[str]:
+        """These models, and the latest models of this name's log that they came from under other names."""
+        log = self._log(name)
+        todo = {model for model in models if f'"{model}"'.encode() not in log}
+        if not (todo and log):
+            return list(models)
+        own, others = {revision.model for revision in _revisions(log)}, {p.name for p in self.all()[0]} - {name}
+        reached, revisions = set(todo), list[Revision]()
+        while found := {other: theirs for other in others if (theirs := self.revisions(other, todo))}:
+            others -= found.keys()
+            revisions += [revision for theirs in found.values() for revision in theirs if revision.model not in own]
+            wider = set[str]().union(*(ancestors(model, revisions) for model in models))
+            # Only a model that no log so far has made can lead on to another log.
+            todo, reached = (todo | wider) - own - {revision.model for revision in revisions if revision.parents}, wider
+        return sorted({*models, *(reached & own)})
+
+    def put(self, pointer: Pointer, kept: Kept, revision: Revision | None) -> None:
+        """One rename moves the name and logs the revision, so a crash leaves both or neither."""
+        log = self._log(pointer.name)
+        keyless = log.count(b"[null,")
+        if keyless > _REVISIONS_KEPT + _TRIMMED_EVERY or log.count(b"\n") - keyless > _KEYS_KEPT + _TRIMMED_EVERY:
+            log = _lines(trimmed(_revisions(log), _KEYS_KEPT, _REVISIONS_KEPT))
         with atomic_file(self._folder / _file_name(pointer.name)) as file:
-            file.writelines([json.dumps(asdict(pointer)).encode() + b"\n", memoryview(earlier)[start:]])
-            file.write(json.dumps(receipt).encode() + b"\n" if receipt else b"")
+            file.writelines([_lines([asdict(pointer), kept._asdict()]), log, _lines([revision] if revision else [])])
 
     def remove(self, name: str) -> None:
         (self._folder / _file_name(name)).unlink(missing_ok=True)
+
+
+def _lines(items: Iterable[Any]) -> bytes:
+    return "".join(json.dumps(item, separators=(",", ":")) + "\n" for item in items).encode()
+
+
+def _revisions(lines: bytes) -> list[Revision]:
+    try:
+        return [Revision(*fields) for fields in json.loads(b"[%b]" % lines.rstrip().replace(b"\n", b","))]
+    except (ValueError, TypeError):
+        raise ModelFileError(
+            "The history of a name is damaged. Remove the name, and point it at its model again."
+        ) from None

@@ -16,29 +16,45 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import compile_path
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pcastream.errors import Error
-from pcastream.operations.hosting import ModelStore, WorkspaceFolder, use_one_blas_thread
+from pcastream.operations.hosting import ServedStore, WorkspaceFolder, use_one_blas_thread
 from pcastream_service import openapi
 from pcastream_service.access import Guard
 from pcastream_service.context import Context
 from pcastream_service.jobs.runner import JobRunner
 from pcastream_service.jobs.store import JobStore
+from pcastream_service.load import Bounded
 from pcastream_service.metrics import Metrics
 from pcastream_service.observing import Observer
 from pcastream_service.problems import HttpError, problem_response
 from pcastream_service.responses import MODEL_HEADER
 from pcastream_service.routes import analysis, fitting, jobs, models, operating, projecting
+from pcastream_service.served_models import start_loading, store_for
 from pcastream_service.settings import Settings, read_settings
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
+def _allowed(request: Request, first_match: str) -> str:
+    """The methods of every route with this path. Starlette names those of the first alone."""
+    path = request.scope["path"].removeprefix(request.scope["root_path"])
+    methods = {method.strip() for method in first_match.split(",")}
+    for template, operations in request.app.openapi()["paths"].items():
+        if compile_path(template)[0].match(path):
+            methods |= {method.upper() for method in operations}
+    return ", ".join(sorted(methods | ({"HEAD"} if "GET" in methods else set())))
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = "method_not_allowed" if error.status_code == 405 else "not_found"
         detail = "No route takes this method and path. GET /docs lists the routes."
-        error = HttpError(error.status_code, code, detail, dict(error.headers or {}))
+        headers = dict(error.headers or {})
+        if error.status_code == 405:
+            headers["Allow"] = _allowed(request, headers.get("Allow", "GET"))
+        error = HttpError(error.status_code, code, detail, headers)
     return problem_response(error)
 
 
@@ -72,6 +88,11 @@ async def _lifespan(context: Context, _: FastAPI) -> AsyncIterator[dict[str, Any
     sys.setswitchinterval(0.0005)  # a small request waits this long for a thread, at each step
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)  # a full collection stops every thread, and a large body would set off many
+    if isinstance(context.store, ServedStore):
+        start_loading(context.store, context.settings.models)
+    if context.settings.read_only:
+        yield {"context": context}
+        return
     runner = JobRunner(context.jobs, context.store, context.metrics)
     runner.start()
     yield {"context": context}
@@ -79,7 +100,7 @@ async def _lifespan(context: Context, _: FastAPI) -> AsyncIterator[dict[str, Any
 
 
 def create_app(settings: Settings, home: WorkspaceFolder) -> ASGIApp:
-    context = Context(settings, ModelStore(home), JobStore(home), Metrics())
+    context = Context(settings, store_for(home, settings.models), JobStore(home), Metrics())
     api = FastAPIOffline(
         title="pcastream",
         version=version("pcastream"),
@@ -94,10 +115,10 @@ def create_app(settings: Settings, home: WorkspaceFolder) -> ASGIApp:
     for routes in (fitting, analysis, projecting, models, jobs, operating):
         api.include_router(routes.router)
     api.mount("/static", StaticFiles(directory=operating.WEB))
-    openapi.complete(api.openapi(), keyed=settings.api_key is not None)
-    app: ASGIApp = Guard(_Shortcut(api), settings)
+    openapi.complete(api.openapi(), keyed=settings.has_keys)
+    app: ASGIApp = Guard(Bounded(_Shortcut(api), settings), settings)
     if settings.cors:
-        exposed = (MODEL_HEADER, "Location", "Retry-After", "X-Request-ID")
+        exposed = (MODEL_HEADER, "ETag", "Location", "Retry-After", "X-Request-ID")
         app = CORSMiddleware(app, settings.cors, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return Observer(app, settings, context.metrics)
 

@@ -1,14 +1,16 @@
 """What the routes of one server process share."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from anyio import CapacityLimiter
 from starlette.requests import Request
 
+from pcastream.errors import Error
 from pcastream.operations.environment import Environment
-from pcastream.operations.hosting import ModelStore, PathPolicy
+from pcastream.operations.hosting import ModelStore, PathPolicy, ServedStore
 from pcastream.options import RunOptions
 from pcastream_service.jobs.store import JobStore
 from pcastream_service.metrics import Metrics
@@ -25,6 +27,19 @@ class Context:
     large_bodies: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
     quick_work: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
     told_to_stop_at: float = math.inf
+
+    def why_not_ready(self) -> str | None:
+        if self.told_to_stop_at < math.inf:
+            return "The server is stopping."
+        if isinstance(self.store, ServedStore) and self.store.waiting:
+            return "A model in PCASTREAM_MODELS is not loaded yet. The log has the cause."
+        try:
+            exists = self.store.home.stored_version() is not None
+        except Error:
+            return "The workspace's workspace.json cannot be read."
+        if self.settings.read_only:
+            return None if exists or self.settings.models else "There is no workspace, and no PCASTREAM_MODELS."
+        return None if exists and os.access(self.store.home.path, os.W_OK) else "The workspace cannot be written."
 
     @cached_property
     def environment(self) -> Environment:

@@ -3,22 +3,31 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pcastream.errors import AccessError, OptionError, listed, quoted
 from pcastream.operations.answers import Answer
 from pcastream.operations.environment import Environment, TooSlowError
-from pcastream.operations.hosting import ModelStore, PathPolicy, Rows, Upload, check_free, checked_name, upload_format
-from pcastream.operations.named import Idempotency, NamedOperations
+from pcastream.operations.hosting import (
+    Idempotency,
+    ModelStore,
+    PathPolicy,
+    Rows,
+    Upload,
+    check_free,
+    checked_name,
+    upload_format,
+)
+from pcastream.operations.named import NamedOperations
 from pcastream.operations.project import write_projection
 from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, RunOptions, UpdateOptions, client_options
 from pcastream_service.limits import check_fitted_width
 from pcastream_service.submissions import Submission, check_known
 
-_QUICK_BYTES = 4 << 20
+QUICK_BYTES = 4 << 20
 _FITTED = ("source", "rows", "covariance", "model")
 
 # What each kind of work takes, beside `wait`.
@@ -39,8 +48,10 @@ class JobSpec:
     roots: tuple[str, ...]
     output: str | None
     running: dict[str, Any]
-    key: str | None = None  # makes an update count once
+    key: str | None = None  # makes an update or a merge count once
     model: str | None = None  # the id that a bulk projection's `model` stood for when it was asked
+    expected: Sequence[str] | None = None  # the ids in If-Match
+    served: dict[str, str] = field(default_factory=dict)  # the files in PCASTREAM_MODELS
 
     def options(self) -> tuple[dict[str, Any], bool]:
         """The options, and whether the client waits for the result."""
@@ -59,7 +70,7 @@ class JobSpec:
     ) -> Answer:
         """With `quick`, it raises TooSlowError rather than take long."""
         env = Environment(PathPolicy(self.roots), quick=quick)
-        operations = NamedOperations(store, replace(env, progress=progress) if progress else env)
+        operations = NamedOperations(store, replace(env, progress=progress) if progress else env, self.expected)
         return _PERFORMERS[self.kind](self, dict(given), operations)
 
     def once(self, given: dict[str, Any]) -> Idempotency | None:
@@ -94,7 +105,7 @@ def _running(spec: JobSpec, data: Any) -> dict[str, Any]:
 def _is_small(spec: JobSpec, data: Any) -> bool:
     """Whether data came in the request, and cannot unpack to much more."""
     packed = isinstance(data, Upload) and upload_format(data).compressed
-    return isinstance(data, Rows | Upload) and len(spec.submission.body) <= _QUICK_BYTES and not packed
+    return isinstance(data, Rows | Upload) and len(spec.submission.body) <= QUICK_BYTES and not packed
 
 
 def _fit(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
@@ -111,6 +122,7 @@ def _fit(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> A
     if what == "model":
         return operations.refit(data, name, options).answer
     if operations.env.quick and what != "source" and not _is_small(spec, data):
+        operations.check_movable(name)
         raise TooSlowError
     return (operations.from_covariance if what == "covariance" else operations.fit)(data, name, options).answer
 
@@ -119,7 +131,7 @@ def _update(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -
     once, name = spec.once(given), checked_name(given.pop("name", None))
     data = _one_of(given, ("rows", "source"))[1]
     if operations.env.quick and not _is_small(spec, data):
-        if earlier := operations.replayed(name, once):
+        if earlier := operations.replayed_or_movable(name, once):
             return earlier.answer
         UpdateOptions.parse(given)
         operations.store.resolve(name)
@@ -128,9 +140,9 @@ def _update(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -
 
 
 def _merge(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:
-    models = _one_of(given, ("models",))[1]
+    once, models = spec.once(given), _one_of(given, ("models",))[1]
     models = models.split(",") if isinstance(models, str) else models
-    return operations.merge(models, given.get("name"), RunOptions.parse(spec.running)).answer
+    return operations.merge(models, given.get("name"), RunOptions.parse(spec.running), once).answer
 
 
 def _bulk(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> Answer:

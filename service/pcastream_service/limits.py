@@ -20,6 +20,15 @@ def check_size(rows: int, width: int = 1) -> None:
         raise LimitError(f"{rows:,} rows of {width:,} values are past the limit of {MOST_CELLS:,} values. {_CURE}")
 
 
+def check_results(rows: int, values: int) -> None:
+    check_size(rows)
+    if values > MOST_CELLS:
+        raise LimitError(
+            f"The answer would have {values:,} values, past the limit of {MOST_CELLS:,}. "
+            "Send fewer rows at a time, ask for a diagnosis as CSV, which has no contributions, or use /project/bulk."
+        )
+
+
 def check_fitted_width(width: int) -> None:
     if width > MOST_COLUMNS_FITTED:
         raise LimitError(

@@ -30,5 +30,9 @@ CONFIG: dict[str, Any] = {
 }
 
 
+def warn(message: str, **fields: Any) -> None:
+    _logger.warning(message, extra={"fields": fields})
+
+
 def log(message: str, error: BaseException | None = None, **fields: Any) -> None:
     _logger.log(logging.ERROR if error else logging.INFO, message, exc_info=error, extra={"fields": fields})

@@ -13,12 +13,24 @@ from pcastream_service.problems import problem_response
 from pcastream_service.settings import Settings
 
 _USABLE_ID = re.compile(rb"[\w.:-]{1,128}")
+_LISTS = (b"accept", b"if-match", b"content-encoding")
+
+
+def _header_values(headers: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """A header that is a list may come on several lines."""
+    found = dict(headers)
+    for name in _LISTS if len(found) < len(headers) else ():
+        if name in found:
+            found[name] = b",".join(value for theirs, value in headers if theirs == name)
+    return found
 
 
 class Observer:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._metrics, self._prefix = app, metrics, settings.root_path
-        self._quiet = {"/healthz", "/metrics", "/jobs/{id}"} | (set() if settings.log_projections else {"/project"})
+        self._quiet = {"/healthz", "/readyz", "/metrics", "/jobs/{id}"} | (
+            set() if settings.log_projections else {"/project"}
+        )
         self._process, self._numbers = os.urandom(6).hex().encode(), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,7 +42,9 @@ class Observer:
             scope["root_path"] = self._prefix
             if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
                 scope["path"] = self._prefix + scope["path"]
-        scope["header_values"] = dict(scope["headers"])  # for the layers within, which would each search the list
+        if (method := scope["method"]) == "HEAD":  # uvicorn leaves the body out, as its own scope still says HEAD
+            scope = {**scope, "method": "GET"}
+        scope["header_values"] = _header_values(scope["headers"])  # or each layer within would search the list
         request_id = scope["header_values"].get(b"x-request-id")
         if not (request_id and _USABLE_ID.fullmatch(request_id)):
             request_id = b"%b-%d" % (self._process, next(self._numbers))
@@ -50,7 +64,8 @@ class Observer:
             if not status:
                 await problem_response(error)(scope, receive, sending)
         seconds, route = time.perf_counter() - started, getattr(scope.get("route"), "path", "other")
-        self._metrics.request(scope["method"], route, status, seconds)
-        if status >= 400 or failure or route not in self._quiet or scope["method"] == "DELETE":
-            asked = {"request_id": scope["request_id"], "method": scope["method"], "path": scope["path"][:200]}
+        self._metrics.request(method, route, status, seconds)
+        if status >= 400 or failure or route not in self._quiet or method == "DELETE":
+            asked = {"request_id": scope["request_id"], "method": method, "path": scope["path"][:200]}
+            asked |= {"key": scope["caller"].label} if scope.get("caller") else {}
             log("request", failure, **asked, status=status, seconds=round(seconds, 6))

@@ -14,11 +14,12 @@ from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice
 from pcastream_service.answers import JobAnswer, reference
 from pcastream_service.job_specs import TAKES
 from pcastream_service.problems import MEDIA_TYPE, Problem
+from pcastream_service.responses import ROW_FORMS
 from pcastream_service.submissions import CSV, FILE, FORM, JSON, NPY
 
 INTRODUCTION = (
     "Exact principal component analysis for data larger than memory. Options go in the query string or in a JSON body. "
-    "The example of `POST /fit` needs no data on the server, and the other examples use its model."
+    "The example of `POST /fit` needs no data on the server, and the other examples use its model, `example`."
 )
 SVG = "image/svg+xml"
 
@@ -27,18 +28,22 @@ BODIES = {
     "update": (JSON, CSV, NPY, FORM),
     "merge": (JSON,),
     "bulk": (JSON,),
-    "project": (JSON, CSV, NPY),
+    "project": ROW_FORMS,
     "reconstruct": (JSON, CSV, NPY),
     "promote": (JSON, FILE, FORM),
+    "rollback": (JSON,),
 }
+_MOVE_A_NAME = ("fit", "update", "merge", "promote", "rollback")
+_EXAMPLE = "example"  # a name of its own, so that trying an example replaces no one's model
 _EXAMPLES = {
-    "fit": {"rows": [[2, 0, 1], [-2, 0, 0], [0, 1, 0], [0, -1, -1]], "k": 2},
-    "update": {"rows": [[1, 1, 0]]},
-    "merge": {"models": ["default", "default"], "name": "twice"},
-    "bulk": {"source": "rows.zarr", "out": "scores.parquet", "overwrite": True},
-    "project": {"rows": [[1, 2, 3]]},
-    "reconstruct": {"scores": [[1, 0.5]]},
-    "promote": {"model": "default"},
+    "fit": {"rows": [[2, 0, 1], [-2, 0, 0], [0, 1, 0], [0, -1, -1]], "k": 2, "name": _EXAMPLE},
+    "update": {"rows": [[1, 1, 0]], "name": _EXAMPLE},
+    "merge": {"models": [_EXAMPLE, _EXAMPLE], "name": "example-twice"},
+    "bulk": {"source": "rows.zarr", "out": "example-scores.parquet", "overwrite": True, "model": _EXAMPLE},
+    "project": {"rows": [[1, 2, 3]], "model": _EXAMPLE},
+    "reconstruct": {"scores": [[1, 0.5]], "model": _EXAMPLE},
+    "promote": {"model": _EXAMPLE},
+    "rollback": {},
 }
 
 Schema = dict[str, Any]
@@ -69,6 +74,7 @@ _OWN: dict[str, tuple[Schema, str]] = {
     "model": (TEXT, "A name or an id."),
     "models": (_ONE_OR_MORE, "Names or ids."),
     "name": (TEXT, "The name to point at the model. Default: default."),
+    "to": (TEXT, "The id of a model in the name's history. Default: the one before."),
     "dry_run": (FLAG, "Answer with the plan, and read no rows."),
     "wait": (FLAG, "False answers 202 at once, with a job. Default: true."),
     "out": (TEXT, "A .zarr, .parquet, .npy or .csv path under the output folder."),
@@ -91,7 +97,9 @@ def _content(media: str, schema: Schema | None = None) -> Schema:
     return {media: {"schema": schema or (form if media == FORM else raw)}}
 
 
-def route(answer: Any, options: Collection[str] = (), *, path: str = "", body: str = "") -> dict[str, Any]:
+def route(
+    answer: Any, options: Collection[str] = (), *, path: str = "", body: str = "", moves: bool = False
+) -> dict[str, Any]:
     """The arguments that describe a route to FastAPI. `answer` is a type, a tuple of them, or a media type."""
     described = {name: _option(name, FitOptions if body in ("fit", "update") else ProjectOptions) for name in options}
     parameters = [{"name": path, "in": "path", "required": True, "schema": TEXT}] if path else []
@@ -100,7 +108,13 @@ def route(answer: Any, options: Collection[str] = (), *, path: str = "", body: s
         for name, schema in described.items()
         if name not in _IN_THE_BODY
     ]
-    if body == "update":
+    for parameter in parameters:
+        if parameter["name"] == path == "name" or (parameter["name"] == "model" and not body):
+            parameter["example"] = _EXAMPLE
+    if moves or body in _MOVE_A_NAME:
+        about = "The id that the name must point at, or the answer is 412."
+        parameters.append({"name": "If-Match", "in": "header", "description": about, "schema": TEXT})
+    if body in ("update", "merge"):
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": TEXT})
     extra: Schema = {"parameters": parameters}
     if body:
@@ -117,7 +131,8 @@ def route(answer: Any, options: Collection[str] = (), *, path: str = "", body: s
 
 def rows_route(body: str, answer: Any, options: Collection[str]) -> dict[str, Any]:
     described = route(answer, options, body=body)
-    described["openapi_extra"]["responses"]["200"]["content"] |= _content(CSV) | _content(NPY)
+    for media in ROW_FORMS[1:]:
+        described["openapi_extra"]["responses"]["200"]["content"] |= _content(media)
     return described
 
 
@@ -137,4 +152,5 @@ def complete(document: Schema, *, keyed: bool) -> None:
     if keyed:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
-        document["paths"]["/healthz"]["get"]["security"] = []
+        for probe in ("/healthz", "/readyz"):
+            document["paths"][probe]["get"]["security"] = []

@@ -15,6 +15,7 @@ _STATUS = {
     "model_not_found": 404,
     "conflict": 409,
     "source_changed": 409,
+    "precondition_failed": 412,
     "unavailable": 503,
     "storage_failed": 507,
 }

@@ -1,28 +1,30 @@
-"""Answers and arrays as responses, in the form that the client accepts."""
+"""Answers and arrays as responses, in the form that the client accepts. A large one is sent in parts."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import orjson
 from msgspec import Struct
-from starlette.responses import Response
+from msgspec.structs import astuple
+from starlette.responses import Response, StreamingResponse
 
 from pcastream.errors import quoted
 from pcastream.operations.answers import as_dict, to_json
-from pcastream.operations.project import table_as_csv
+from pcastream.operations.project import table_in_parts
 from pcastream_service.problems import HttpError
-from pcastream_service.submissions import CSV, JSON, NPY
+from pcastream_service.submissions import ARROW, CSV, JSON, NPY, PARQUET
 
 MODEL_HEADER = "PCAStream-Model"
 _BATCH_CELLS = 1 << 16
+ROW_FORMS = (JSON, CSV, NPY, ARROW, PARQUET)
+_TABLE_FORMS = {CSV: "csv", ARROW: "arrow", PARQUET: "parquet"}
 
 
 @lru_cache(maxsize=64)
 def negotiated(accept: str) -> str:
-    """The best of JSON, CSV and NPY for an Accept header."""
+    """The best form of rows for an Accept header."""
     qualities = {}
     for item in (accept or "*/*").lower().replace(" ", "").split(","):
         media, *parameters = item.split(";")
@@ -33,35 +35,60 @@ def negotiated(accept: str) -> str:
         patterns = (media, f"{media.partition('/')[0]}/*", "*/*")
         return next((qualities[pattern] for pattern in patterns if pattern in qualities), 0), media in qualities
 
-    if not merit(best := max((JSON, CSV, NPY), key=merit))[0]:
-        raise HttpError(406, "not_acceptable", f"Accept is {quoted(accept)}. Ask for one of: {JSON}, {CSV}, {NPY}.")
+    if not merit(best := max(ROW_FORMS, key=merit))[0]:
+        raise HttpError(406, "not_acceptable", f"Accept is {quoted(accept)}. Ask for one of: {', '.join(ROW_FORMS)}.")
     return best
 
 
-def _in_batches(value: Any) -> Any:
-    """Large arrays written a part at a time, so that other threads get their turns."""
-    value = as_dict(value) if isinstance(value, Struct) else value
-    if isinstance(value, dict):
-        return {name: item if type(item) is str else _in_batches(item) for name, item in value.items()}
-    if not isinstance(value, np.ndarray) or value.size <= _BATCH_CELLS:
-        return value
-    step = max(1, _BATCH_CELLS * len(value) // value.size)
-    parts = (to_json(value[start : start + step])[1:-1] for start in range(0, len(value), step))
-    return orjson.Fragment(b"[%b]" % b",".join(parts))
+def _is_large(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.size > _BATCH_CELLS
+    if isinstance(value, Struct):
+        return any(map(_is_large, astuple(value)))
+    return type(value) is dict and any(map(_is_large, value.values()))
+
+
+def _slices(array: Any) -> Iterator[Any]:
+    step = max(1, _BATCH_CELLS * len(array) // array.size)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def _json_parts(value: Any) -> Iterator[bytes]:
+    if not _is_large(value):
+        yield to_json(value)
+    elif isinstance(value, np.ndarray):
+        for number, part in enumerate(_slices(value)):
+            yield (b"," if number else b"[") + to_json(part)[1:-1]
+        yield b"]"
+    else:
+        for number, (name, item) in enumerate((as_dict(value) if isinstance(value, Struct) else value).items()):
+            yield (b"," if number else b"{") + to_json(name) + b":"
+            yield from _json_parts(item)
+        yield b"}"
+
+
+def _npy_parts(matrix: Any) -> Iterator[bytes]:
+    np.lib.format.write_array_header_1_0(
+        header := io.BytesIO(), {"descr": matrix.dtype.str, "fortran_order": False, "shape": matrix.shape}
+    )
+    yield header.getvalue()
+    yield from (part.tobytes() for part in _slices(matrix))
 
 
 def json_response(
     answer: Struct | dict[str, Any], status: int = 200, headers: dict[str, str] | None = None
 ) -> Response:
-    document = _in_batches(answer)
+    document = as_dict(answer) if isinstance(answer, Struct) else answer
     if model := document.get("model"):
         headers = (headers or {}) | {MODEL_HEADER: model}
+    if _is_large(document):
+        return StreamingResponse(_json_parts(document), status, headers, JSON)
     return Response(to_json(document), status, headers, JSON)
 
 
 def rows_response(media: str, model: str, matrix: Any, table: Callable[[], dict[str, Any]]) -> Response:
-    """The matrix as NPY, or the table as CSV."""
-    if media == CSV:
-        return Response(table_as_csv(table()), 200, {MODEL_HEADER: model}, CSV)
-    np.save(file := io.BytesIO(), matrix)
-    return Response(file.getvalue(), 200, {MODEL_HEADER: model}, NPY)
+    """The matrix as NPY, or the table in any other form."""
+    parts = _npy_parts(matrix) if media == NPY else table_in_parts(_TABLE_FORMS[media], table(), model)
+    if _is_large(matrix):
+        return StreamingResponse(parts, 200, {MODEL_HEADER: model}, media)
+    return Response(b"".join(parts), 200, {MODEL_HEADER: model}, media)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from email.message import Message
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -10,14 +11,18 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from pcastream.errors import DataError, OptionError, listed, quoted
-from pcastream.operations.hosting import Rows, Upload, npy_values, upload_format
-from pcastream.options import RunOptions, format_size
+from pcastream.operations.hosting import Rows, Upload, arrow_table, npy_values, upload_format
+from pcastream.options import RunOptions, choice
 from pcastream_service import json_bodies
+from pcastream_service.bodies import header, read_body
 from pcastream_service.limits import check_size
 from pcastream_service.problems import HttpError
+from pcastream_service.settings import Settings
 
 JSON, CSV, NPY, FORM = "application/json", "text/csv", "application/x-npy", "multipart/form-data"
+ARROW, PARQUET = "application/vnd.apache.arrow.stream", "application/vnd.apache.parquet"
 FILE = "application/octet-stream"
+_ALSO_CALLED = {"application/x-parquet": PARQUET}
 _REPEATABLE = {"source", "models", "columns", "exclude", "targets", "keep", "na"}
 _BODY = "request body"
 _STEP = 1 << 18
@@ -33,6 +38,12 @@ class Submission:
     media: str = JSON
     body: bytes = b""
     file_name: str = _BODY
+    reading: dict[str, str] = field(default_factory=dict)  # options from the Content-Type, which the query overrides
+
+    @property
+    def may_unpack(self) -> bool:
+        """Whether a small body may hold much data."""
+        return self.media in (ARROW, PARQUET) or self.body.startswith(b"\x1f\x8b")
 
     def options(self, matrix: str = "rows") -> dict[str, Any]:
         """A body that is not JSON becomes the option `matrix`."""
@@ -40,7 +51,7 @@ class Submission:
         if self.media == JSON:
             body = json_bodies.parse(self.body, verbatim="keep" in given) if self.body else {}
         else:
-            body = {matrix: self._rows()}
+            given, body = self.reading | given, {matrix: self._rows()}
         for name, value in body.items():
             if value is not None and given.setdefault(name, value) is not value:
                 if str(given[name]) != (str(value).lower() if isinstance(value, bool) else str(value)):
@@ -49,13 +60,17 @@ class Submission:
                 given.setdefault(name, None)
         return given
 
-    def _rows(self) -> Rows | Upload:
+    def _rows(self) -> Any:
         if self.media == NPY:
             array = npy_values(Upload(memoryview(self.body), self.file_name))
             if len(array.shape) < 2:
                 raise DataError(f"The array has shape {array.shape}. Give a row for each observation, even for one.")
             check_size(array.shape[0])
             return Rows(array)
+        if self.media == ARROW:
+            return arrow_table(self.body)
+        if self.media == PARQUET and not self.body.startswith(b"PAR1"):
+            raise DataError("The body is not Parquet, though its Content-Type says so. Give the right type.")
         if self.media == CSV:
             if upload_format(Upload(self.body, _BODY)).name in ("npy", "parquet"):
                 raise DataError(f"The body is not CSV, though its Content-Type is {CSV}. Give the right type.")
@@ -96,40 +111,36 @@ def query_of(request: Request, *known: str) -> dict[str, Any]:
     return given
 
 
-def header(request: Request, name: bytes) -> str:
-    return request.scope["header_values"].get(name, b"").decode("latin-1")
-
-
-async def receive(request: Request, most_bytes: int, accepted: Collection[str]) -> Submission:
-    if int(header(request, b"content-length") or 0) > most_bytes:
-        raise _too_large(most_bytes)
-    parts, size, more = [], 0, True
-    while more:
-        if (message := await request.receive())["type"] != "http.request":
-            raise HttpError(400, "incomplete_body", "The connection closed before the body ended. Send it again.")
-        parts.append(message["body"])
-        size, more = size + len(parts[-1]), message.get("more_body", False)
-        if size > most_bytes:
-            raise _too_large(most_bytes)
+async def receive(request: Request, settings: Settings, accepted: Collection[str]) -> Submission:
+    body, content_type = await read_body(request, settings), header(request, b"content-type")
     # Another site's page can send a form or plain text unasked, and JSON it cannot.
-    media = header(request, b"content-type").partition(";")[0].strip().lower() or (FILE if size else JSON)
-    if media not in accepted:
+    media = content_type.partition(";")[0].strip().lower() or (FILE if body else JSON)
+    if (media := _ALSO_CALLED.get(media, media)) not in accepted:
         raise HttpError(
             415, "unsupported_media_type", f"The body is {quoted(media)}. Set Content-Type to: {', '.join(accepted)}."
         )
-    if header(request, b"content-encoding") not in ("", "identity"):
-        raise HttpError(415, "unsupported_media_type", "The body has a Content-Encoding. Send it uncompressed.")
-    body = b"".join(parts)
-    return await _from_form(request, body) if media == FORM else Submission(_pairs(request), media, body)
+    if media == FORM:
+        return await _from_form(request, body)
+    return Submission(_pairs(request), media, body, reading=_csv_options(content_type) if media == CSV else {})
 
 
-def _too_large(most_bytes: int) -> HttpError:
-    return HttpError(
-        413,
-        "body_too_large",
-        f"The body is past the limit of {format_size(most_bytes)}. "
-        "Send fewer rows at a time, give a `source`, or have the operator raise PCASTREAM_MAX_BODY.",
-    )
+def _csv_options(content_type: str) -> dict[str, str]:
+    """The reading options that the parameters of text/csv stand for (RFC 4180)."""
+    message, found = Message(), {}
+    message["content-type"] = content_type
+    if (charset := message.get_content_charset("utf-8")) not in ("utf-8", "utf8", "us-ascii"):
+        found["encoding"] = charset
+    if has_header := message.get_param("header"):
+        presence = choice("present", "absent")("header", str(has_header).lower())
+        found["header"] = "true" if presence == "present" else "false"
+    return found
+
+
+def expected_models(request: Request) -> tuple[str, ...] | None:
+    """The ids in If-Match, which may be quoted as entity tags or bare."""
+    if b"if-match" not in request.scope["header_values"]:
+        return None
+    return tuple(tag.strip().removeprefix("W/").strip('"') for tag in header(request, b"if-match").split(","))
 
 
 async def _from_form(request: Request, body: bytes) -> Submission:

@@ -25,8 +25,9 @@ def test_the_examples_work_in_order(own):
             if body := described.get("requestBody"):
                 example = body["content"]["application/json"]["example"]
                 example = example | {"source": "x.npy"} if "source" in example else example
-                statuses.append(own.request(method, path.replace("{name}", "live"), json=example).status_code)
-    assert statuses == [200] * 7
+                statuses.append(own.request(method, path.replace("{name}", "example"), json=example).status_code)
+    assert statuses == [200] * 8
+    assert {entry["name"] for entry in own.get("/models").json()["models"]} == {"example", "example-twice", None}
 
 
 def test_schemathesis_finds_no_crash_and_no_departure(own, here):

@@ -14,7 +14,6 @@ import zarr
 import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, long_store, repeated_eigenvalues, store, tolerates
 from pcastream.sources.formats.zarr.array import ZarrArray
-from pcastream.workspace.names import Names, Pointer, Receipt
 from serving import PCASTREAM, process, until
 
 X = correlated(1050, 4)
@@ -195,12 +194,3 @@ def test_a_workspace_can_be_moved(home, tmp_path):
     moved = pcastream.Workspace(shutil.move(home, tmp_path / "moved"))
     assert moved.model() == model
     assert moved.fit("x.zarr").cached
-
-
-def test_a_name_keeps_its_latest_receipts(home, monkeypatch):
-    monkeypatch.setattr("pcastream.workspace.names._MOST_RECEIPTS", 3)
-    names, pointer = Names(home), Pointer("a", "0" * 16)
-    for i in range(5):
-        names.put(pointer, Receipt(f"key{i}", "body", pointer.model, i, 0.5))
-        names.put(pointer)
-    assert [(found := names.receipt("a", f"key{i}")) and found.n for i in range(5)] == [None, None, 2, 3, 4]

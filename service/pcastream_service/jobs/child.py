@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import Error
-from pcastream.operations.hosting import ModelStore, WorkspaceFolder
+from pcastream.operations.hosting import ServedStore, WorkspaceFolder, read_model
 from pcastream_service import logs
 from pcastream_service.jobs.store import JobStore
 
@@ -18,11 +18,11 @@ GRACE = 2.0  # seconds to remove what is half written, once told to stop
 _REPORT_EVERY = 0.2
 
 
-class _FinishingStore(ModelStore):
-    def put(self, *args: Any, **kwargs: Any) -> None:
+class _FinishingStore(ServedStore):
+    def put(self, *args: Any, **kwargs: Any) -> str | None:
         # Once the name moves, the job must end as done and not as cancelled.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        super().put(*args, **kwargs)
+        return super().put(*args, **kwargs)
 
 
 def _die_with_the_server() -> None:
@@ -50,7 +50,10 @@ def run(home: WorkspaceFolder, job_id: str) -> None:
 
     try:
         spec = store.spec(job)
-        result = spec.perform(spec.options()[0], _FinishingStore(home), progress)
+        models = _FinishingStore(home, spec.served)
+        for name, path in spec.served.items():
+            models.serve(name, read_model(path))
+        result = spec.perform(spec.options()[0], models, progress)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         store.put(job.done(result))
     except Exception as error:

@@ -114,21 +114,22 @@ class JobRunner:
         if job.has_ended:
             self._metrics.job_ended(job.state)
             if job.result:
-                self._metrics.result(job.kind, job.result)
+                self._metrics.result(job.kind, job.result, job.model)
         log(f"job {job.state}", job=job.job, request_id=job.request_id, code=job.error and job.error["code"])
         self._store.tidy()
 
     def _interrupted(self, job: Job, status: int | None) -> Job:
-        if job.kind == "update":  # it may have landed just before its process died
+        if job.kind in ("update", "merge"):  # it may have landed just before its process died
             with suppress(Error, OSError, ValueError):
                 given = (spec := self._store.spec(job)).options()[0]
-                if landed := NamedOperations(self._models).replayed(checked_name(given.get("name")), spec.once(given)):
+                name, once = checked_name(given.get("name")), spec.once(given)
+                if landed := NamedOperations(self._models).replayed(name, once, since=job.asked_at):
                     return job.done(landed.answer)
         if self._store.is_cancelled(job):
             return replace(job, state="cancelled")
         if status is not None:
             return job.failed(_crash(_cause(status)))
-        if job.kind == "merge":  # it may have landed, and a second one could count the same rows again
+        if job.kind == "merge" and job.version == 1:  # it left no receipt, so a second one could count rows twice
             return job.failed(HttpError(500, "job_crashed", "The server stopped during the merge. Check its `name`."))
         if self._stopping.is_set():
             return replace(job, state="queued", starts=job.starts - 1)

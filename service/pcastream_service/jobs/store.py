@@ -17,7 +17,7 @@ from pcastream_service.job_specs import JobSpec
 from pcastream_service.problems import HttpError, problem
 from pcastream_service.submissions import Submission
 
-VERSION = 1
+VERSION = 2
 _ENDED_KEPT = 200
 
 
@@ -33,6 +33,11 @@ class Job:
     error: dict[str, Any] | None = None
     starts: int = 0
     version: int = VERSION
+    model: str | None = None  # as the client of a bulk projection gave it, for the metrics
+
+    @property
+    def asked_at(self) -> float:
+        return int(self.job[:16], 16) / 1e9
 
     @property
     def has_ended(self) -> bool:

@@ -10,6 +10,13 @@ from pcastream_service.routes.jobs import long_work
 router = APIRouter(tags=["fitting"])
 
 
+def _idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 1 <= len(key) <= 255:
+        raise OptionError("An Idempotency-Key must have 1 to 255 characters. A UUID makes a good one.")
+    return key
+
+
 @router.post("/fit", **openapi.long_route("fit", (FitAnswer, PlanAnswer)))
 async def fit(request: Request) -> Response:
     """Fit one of `source`, `rows`, `covariance` or a file, or refit a `model`, and point `name` at the result."""
@@ -19,13 +26,10 @@ async def fit(request: Request) -> Response:
 @router.post("/update", **openapi.long_route("update", FitAnswer))
 async def update(request: Request) -> Response:
     """Add `rows` or a `source` to a named model. With an `Idempotency-Key`, a retry has no second effect."""
-    key = request.headers.get("idempotency-key")
-    if key is not None and not 1 <= len(key) <= 255:
-        raise OptionError("An Idempotency-Key must have 1 to 255 characters. A UUID makes a good one.")
-    return await long_work(request, "update", key)
+    return await long_work(request, "update", _idempotency_key(request))
 
 
 @router.post("/merge", **openapi.long_route("merge", FitAnswer))
 async def merge(request: Request) -> Response:
-    """Make the model of all the rows of some `models`, and point `name` at it."""
-    return await long_work(request, "merge")
+    """Make the model of all the rows of some `models`, and point `name` at it. It takes an `Idempotency-Key` too."""
+    return await long_work(request, "merge", _idempotency_key(request))

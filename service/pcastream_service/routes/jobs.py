@@ -13,12 +13,12 @@ from pcastream.operations.environment import TooSlowError
 from pcastream_service import openapi
 from pcastream_service.answers import JobAnswer, JobsAnswer
 from pcastream_service.context import Context, context_of
-from pcastream_service.job_specs import JobSpec
+from pcastream_service.job_specs import QUICK_BYTES, JobSpec
 from pcastream_service.jobs.child import GRACE
 from pcastream_service.jobs.store import Job, new_job
 from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response
-from pcastream_service.submissions import query_of, receive
+from pcastream_service.submissions import expected_models, query_of, receive
 
 router = APIRouter(tags=["jobs"])
 
@@ -28,14 +28,21 @@ _WAIT_WHILE_STOPPING = 4.0
 
 async def long_work(request: Request, kind: str, key: str | None = None) -> Response:
     context, job = context_of(request), new_job(kind, request.scope["request_id"])
-    settings = context.settings
-    submission = await receive(request, settings.max_body, openapi.BODIES[kind])
-    spec = JobSpec(kind, submission, settings.data, settings.output, context.running, key)
-    result, wait = await to_thread.run_sync(_begin, context, job, spec, limiter=context.quick_work)
+    result, wait = await _submit(request, job, key)
+    request.scope["body_claim"].release()  # a job keeps the body on disk
     location = {"Location": f"{request.scope['root_path']}/jobs/{job.job}"}
     if not wait:
         return json_response((job if result is None else job.done(result)).answer(), 202, location)
     return json_response(await _result(context, job, location) if result is None else result)
+
+
+async def _submit(request: Request, job: Job, key: str | None) -> tuple[Answer | None, bool]:
+    context, settings = context_of(request), context_of(request).settings
+    submission = await receive(request, settings, openapi.BODIES[job.kind])
+    spec = JobSpec(job.kind, submission, settings.data, settings.output, context.running, key)
+    spec = replace(spec, expected=expected_models(request), served=settings.models)
+    limiter = context.quick_work if len(submission.body) <= QUICK_BYTES else context.large_bodies
+    return await to_thread.run_sync(_begin, context, job, spec, limiter=limiter)
 
 
 def _begin(context: Context, job: Job, spec: JobSpec) -> tuple[Answer | None, bool]:
@@ -43,10 +50,11 @@ def _begin(context: Context, job: Job, spec: JobSpec) -> tuple[Answer | None, bo
     given, wait = spec.options()
     if spec.kind == "bulk":
         spec = replace(spec, model=context.store.resolve(given.get("model")))
+        job = replace(job, model=given.get("model"))
     try:
         result = spec.perform(given, context.store, quick=True)
     except TooSlowError:
-        # With a key, an update that is started again after a crash still counts once.
+        # With a key, an update or a merge that is started again after a crash still counts once.
         context.jobs.submit(job, replace(spec, key=spec.key or job.job), context.settings.max_jobs)
         return None, wait
     context.metrics.result(spec.kind, as_dict(result))

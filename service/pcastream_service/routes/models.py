@@ -9,12 +9,13 @@ from starlette.responses import StreamingResponse
 
 from pcastream.errors import OptionError
 from pcastream.operations import describe, manage
-from pcastream.operations.answers import ModelAnswer, ModelsAnswer, NamingAnswer
+from pcastream.operations.answers import HistoryAnswer, ModelAnswer, ModelsAnswer, NamingAnswer
 from pcastream.operations.hosting import checked_name
 from pcastream_service import openapi
 from pcastream_service.context import Context, context_of
+from pcastream_service.load import SMALL
 from pcastream_service.responses import MODEL_HEADER, json_response
-from pcastream_service.submissions import FILE, JSON, Submission, check_known, query_of, receive
+from pcastream_service.submissions import FILE, JSON, Submission, check_known, expected_models, query_of, receive
 
 router = APIRouter(tags=["models"])
 
@@ -39,7 +40,8 @@ def list_models(request: Request) -> Response:
 def show_model(request: Request) -> Response:
     """One model, by name or id, with its mean, standard deviations and components."""
     query_of(request)
-    return json_response(describe.describe_model(context_of(request).store, request.path_params["name"]))
+    answer = describe.describe_model(context_of(request).store, request.path_params["name"])
+    return json_response(answer, headers={"ETag": f'"{answer.model}"'})
 
 
 @router.get("/models/{name}/file", **openapi.route(FILE, path="name"))
@@ -60,22 +62,50 @@ def _parts(file: BinaryIO) -> Iterator[bytes]:
 async def promote_model(request: Request) -> Response:
     """Point a name at a stored `model`, or at the model file in the body. Every worker sees it at once."""
     context, name = context_of(request), checked_name(request.path_params["name"])
-    submission = await receive(request, context.settings.max_body, _MODEL_BODIES)
-    return await to_thread.run_sync(_promoted, context, name, submission, limiter=context.quick_work)
+    submission, expected = await receive(request, context.settings, _MODEL_BODIES), expected_models(request)
+    return await to_thread.run_sync(
+        _promoted,
+        context,
+        name,
+        submission,
+        expected,
+        limiter=context.large_bodies if len(submission.body) > SMALL else context.quick_work,
+    )
 
 
-def _promoted(context: Context, name: str, submission: Submission) -> Response:
+def _promoted(context: Context, name: str, submission: Submission, expected: manage.Expected) -> Response:
     check_known(given := submission.options("file"), ("model",) if submission.media == JSON else ("model", "file"))
     if (given.get("model") is None) == (submission.media == JSON):
         raise OptionError('Give one thing: JSON such as {"model": "ID"}, or a model file as the body.')
     if submission.media == JSON:
-        return json_response(manage.tag_model(context.store, given["model"], name))
+        return json_response(manage.tag_model(context.store, given["model"], name, expected))
     most_bytes = _UNPACKED_FOR_EACH_BYTE_ALLOWED * context.settings.max_body
-    return json_response(manage.import_model(context.store, submission.body, name, most_bytes))
+    return json_response(manage.import_model(context.store, submission.body, name, most_bytes, expected))
 
 
-@router.delete("/models/{name}", **openapi.route(NamingAnswer, path="name"))
+@router.get("/models/{name}/history", **openapi.route(HistoryAnswer, path="name"))
+def history(request: Request) -> Response:
+    """The models that a name has had, the newest first, with when and how each came about."""
+    query_of(request)
+    return json_response(describe.describe_history(context_of(request).store, request.path_params["name"]))
+
+
+@router.post("/models/{name}/rollback", **openapi.route(NamingAnswer, ("to",), path="name", body="rollback"))
+async def roll_back(request: Request) -> Response:
+    """Point a name at the model `to` of its history, or go back one."""
+    context, name, expected = context_of(request), request.path_params["name"], expected_models(request)
+    submission = await receive(request, context.settings, openapi.BODIES["rollback"])
+
+    def rolled_back() -> Response:
+        check_known(given := submission.options(), ("to",))
+        return json_response(manage.roll_back(context.store, name, given.get("to"), expected))
+
+    return await to_thread.run_sync(rolled_back, limiter=context.quick_work)
+
+
+@router.delete("/models/{name}", **openapi.route(NamingAnswer, path="name", moves=True))
 def remove_model(request: Request) -> Response:
     """Remove a name, whose model stays until the budget drops it; or by its id, a model that has no name."""
     query_of(request)
-    return json_response(manage.remove_model(context_of(request).store, request.path_params["name"]))
+    store, name = context_of(request).store, request.path_params["name"]
+    return json_response(manage.remove_model(store, name, expected_models(request)))

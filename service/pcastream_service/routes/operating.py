@@ -1,4 +1,4 @@
-"""The web page, the list of sources, liveness and metrics."""
+"""The web page, the list of sources, the probes and metrics."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pcastream.operations.hosting import list_sources
 from pcastream_service import openapi
 from pcastream_service.answers import HealthAnswer
 from pcastream_service.context import context_of
+from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response
 from pcastream_service.submissions import query_of
 
@@ -35,6 +36,14 @@ def sources(request: Request) -> Response:
 async def health() -> Response:
     """Answers while the process is alive. It needs no key."""
     return json_response(HealthAnswer("ok"))
+
+
+@router.get("/readyz", **openapi.route(HealthAnswer))
+def readiness(request: Request) -> Response:
+    """200 if the models in MODELS are loaded and the workspace is usable, or else 503. It needs no key."""
+    if cause := context_of(request).why_not_ready():
+        raise HttpError(503, "not_ready", cause, {"Retry-After": "5"})
+    return json_response(HealthAnswer("ready"))
 
 
 @router.get("/metrics", **openapi.route("text/plain"))

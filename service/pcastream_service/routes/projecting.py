@@ -1,5 +1,7 @@
 """Rows to scores, and scores to rows."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
@@ -9,19 +11,24 @@ from pcastream import Model
 from pcastream.errors import OptionError
 from pcastream.operations import project as projecting
 from pcastream.operations.answers import ProjectionAnswer, ReconstructionAnswer, WrittenAnswer, projection_answer
-from pcastream.operations.hosting import Rows, Upload
+from pcastream.operations.environment import Environment
+from pcastream.operations.hosting import PathPolicy, Rows, Upload
 from pcastream.options import ProjectOptions, client_options
 from pcastream_service import openapi
-from pcastream_service.context import Context, context_of
-from pcastream_service.limits import check_size
+from pcastream_service.bodies import header
+from pcastream_service.context import context_of
+from pcastream_service.limits import check_results, check_size
+from pcastream_service.load import SMALL
 from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response, negotiated, rows_response
 from pcastream_service.routes.jobs import long_work
-from pcastream_service.submissions import CSV, JSON, NPY, Submission, check_known, header, receive
+from pcastream_service.submissions import CSV, JSON, NPY, Submission, check_known, receive
 
 router = APIRouter(tags=["projecting"])
 
-_SMALL_BODY, _SMALL_PRODUCT = 1 << 16, 1 << 22
+_SMALL_PRODUCT = 1 << 22
+_READING_BYTES = 1 << 29  # the `memory` with which a body is read
+_NO_FILES = Environment(PathPolicy(()))
 _PROJECT = dict.fromkeys(("rows", "model", *client_options(ProjectOptions)))
 _RECONSTRUCT = ("scores", "model", "whiten")
 _PLAIN = {"rows", "model", "k", "whiten", "dtype"}
@@ -31,26 +38,35 @@ _PLAIN = {"rows", "model", "k", "whiten", "dtype"}
 async def project(request: Request) -> Response:
     """The scores of `rows`. Rows with names are matched to the model's columns by name."""
     context, media = context_of(request), negotiated(header(request, b"accept"))
-    submission = await receive(request, context.settings.max_body, openapi.BODIES["project"])
-    if len(submission.body) > _SMALL_BODY:
+    submission = await receive(request, context.settings, openapi.BODIES["project"])
+    if len(submission.body) > SMALL or submission.may_unpack:
         return await to_thread.run_sync(
-            lambda: _projected(context, submission.options(), media), limiter=context.large_bodies
+            lambda: _projected(request, submission.options(), media), limiter=context.large_bodies
         )
     given = submission.options()
     # The usual request is answered here and now: a thread would cost more than its product.
-    if media != CSV and isinstance(rows := given.get("rows"), Rows) and given.keys() <= _PLAIN:
+    if media in (JSON, NPY) and isinstance(rows := given.get("rows"), Rows) and given.keys() <= _PLAIN:
         state = context.store.loaded(given.get("model"))
         if state and len(rows) * state.spectrum.axes.size <= _SMALL_PRODUCT:
-            return _projected(context, given, media, state)
-    return await to_thread.run_sync(_projected, context, given, media)
+            return _projected(request, given, media, state)
+    return await to_thread.run_sync(_projected, request, given, media)
 
 
-def _projected(context: Context, given: dict[str, Any], media: str, state: Any = None) -> Response:
+def _admit(request: Request, rows: int, values: int) -> None:
+    check_results(rows, values)
+    request.scope["answer_claim"].grow_to(8 * values)
+
+
+def _projected(request: Request, given: dict[str, Any], media: str, state: Any = None) -> Response:
     check_known(given, _PROJECT)
-    rows, model = _matrix(given, "rows"), given.pop("model", None)
+    context, rows, model = context_of(request), _matrix(given, "rows"), given.pop("model", None)
     state = state or context.store.get(model)
-    options = given | {"memory": context.settings.memory, "threads": 1}
-    found, notices = projecting.project(state, rows, options, context.environment, contributions=media == JSON)
+    options = given | {"memory": min(context.settings.memory or _READING_BYTES, _READING_BYTES), "threads": 1}
+    caller = request.scope.get("caller")
+    env = _NO_FILES if caller and not caller.may_write else context.environment
+    found, notices = projecting.project(
+        state, rows, options, env, contributions=media == JSON, admit=partial(_admit, request)
+    )
     if media == JSON:
         response = json_response(projection_answer(state.id, found, notices))
     elif media == NPY and not found.has_scores_only:
@@ -58,11 +74,13 @@ def _projected(context: Context, given: dict[str, Any], media: str, state: Any =
     else:
         response = rows_response(media, state.id, found.scores, found.table)
     context.metrics.rows_projected.inc(len(found.scores))
+    if found.diagnostics:
+        context.metrics.diagnosed(model, found.diagnosed())
     return response
 
 
-def _matrix(given: dict[str, Any], name: str) -> Rows | Upload:
-    if not isinstance(rows := given.pop(name, None), Rows | Upload):
+def _matrix(given: dict[str, Any], name: str) -> Any:
+    if not (isinstance(rows := given.pop(name, None), Rows | Upload) or hasattr(rows, "schema")):
         raise OptionError(f'The body must have `{name}`, as in {{"{name}": [[1, 2], [3, 4]]}}, or be CSV or NPY.')
     return rows
 
@@ -77,19 +95,20 @@ async def project_bulk(request: Request) -> Response:
 async def reconstruct(request: Request) -> Response:
     """Rows in the original units, from `scores` on the leading components."""
     context, media = context_of(request), negotiated(header(request, b"accept"))
-    submission = await receive(request, context.settings.max_body, openapi.BODIES["reconstruct"])
-    return await to_thread.run_sync(_reconstructed, context, submission, media, limiter=context.large_bodies)
+    submission = await receive(request, context.settings, openapi.BODIES["reconstruct"])
+    return await to_thread.run_sync(_reconstructed, request, submission, media, limiter=context.large_bodies)
 
 
-def _reconstructed(context: Context, submission: Submission, media: str) -> Response:
-    check_known(given := submission.options("scores"), _RECONSTRUCT)
-    scores, state = _matrix(given, "scores"), context.store.get(given.get("model"))
-    scores = projecting.read_scores(scores) if isinstance(scores, Upload) else scores
+def _reconstructed(request: Request, submission: Submission, media: str) -> Response:
+    check_known(given := replace(submission, reading={}).options("scores"), _RECONSTRUCT)
+    scores, state = _matrix(given, "scores"), context_of(request).store.get(given.get("model"))
+    scores = projecting.read_scores(scores, submission.reading) if isinstance(scores, Upload) else scores
     check_size(len(scores), state.p)
+    _admit(request, len(scores), len(scores) * state.p)
     rows = Model(state).reconstruct(scores, given.get("whiten") or False)
     if media == JSON:
         return json_response(ReconstructionAnswer(state.id, rows))
     labels = [state.variables.label(column) for column in range(state.p)]
-    if media == CSV and len(set(labels)) < len(labels):
+    if media != NPY and len(set(labels)) < len(labels):
         raise HttpError(406, "not_acceptable", f"The model's columns repeat a name, so accept {JSON} or {NPY}.")
     return rows_response(media, state.id, rows, lambda: dict(zip(labels, rows.T, strict=True)))

@@ -96,6 +96,14 @@ def test_a_model_file_in_a_bucket(upload):
     assert "does not exist" in cli_refusal("models", "import", "s3://bucket/absent.npz")
 
 
+def test_a_replica_is_ready_once_its_model_is_in_the_bucket(upload, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("replica"), MODELS="default=s3://bucket/m.npz", READ_ONLY="true") as server:
+        assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/scree")] == [200, 503, 503]
+        (model := pcastream.fit(X)).save("m.npz"), upload()
+        until(lambda: server.get("/readyz").is_success)
+        assert server.get("/scree").json()["model"] == model.id
+
+
 def test_an_empty_object_with_a_folders_name(upload, endpoint):
     store("x.zarr", X), Path("p").mkdir(), np.save("p/0.npy", X), upload()
     for key in ("p", "p/", "x.zarr"):
