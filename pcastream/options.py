@@ -162,7 +162,14 @@ class Options:
     @classmethod
     def among(cls, given: Mapping[str, Any]) -> Self:
         """Parse those of `given` that belong to this group, and ignore the rest."""
+        if cls.declared().keys().isdisjoint(given):
+            return cls._defaults()
         return cls.parse({name: given[name] for name in cls.declared() if name in given})
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> Self:
+        return cls()
 
     def part(self, group: type[Group]) -> Group:
         """One of the groups that this one is made of."""

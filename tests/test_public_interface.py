@@ -59,13 +59,15 @@ FLAGS = {
     "models export": "model overwrite json",
     "models import": "name json",
     "models remove": "json",
+    "models history": "json",
+    "models rollback": "to json",
     "models prune": "json",
     "serve": "data host port workers",
 }
 ROUTES = {
-    "POST": "/fit /update /merge /project /project/bulk /reconstruct",
+    "POST": "/fit /update /merge /project /project/bulk /models/{name}/rollback /reconstruct",
     "GET": "/ /scree /sample /loadings /regression /models /models/{name} /models/{name}/file /jobs /jobs/{id} "
-    "/sources /healthz /metrics",
+    "/sources /healthz /readyz /models/{name}/history /metrics",
     "PUT": "/models/{name}",
     "DELETE": "/models/{name} /jobs/{id}",
 }
@@ -136,4 +138,5 @@ def test_routes_and_settings():
     expected = {(method, path) for method, paths in ROUTES.items() for path in paths.split()}
     assert {(method, route.path) for route in routes for method in route.methods} == expected
     names = "home cache_size data output api_key auth cors hosts root_path max_body max_jobs log_projections"
+    names += " read_keys write_keys models read_only history body_timeout"
     assert set(Settings.model_fields) == set(f"{names} {RUNNING}".split())

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -74,13 +74,13 @@ class WorkspaceFolder:
         with held:
             yield
 
-    def evict(self, spared: Collection[str], favoured: Collection[str], budget: int | None = None) -> tuple[int, int]:
+    def evict(self, spared: Collection[str], favoured: Sequence[str], budget: int | None = None) -> tuple[int, int]:
         """Drop the files that are past the budget. Returns their number and bytes. Hold the lock.
 
-        Models and samples go first, then the rest of the cache, and `favoured` entries last. So updates, which make a
-        model each, never push out sums that took a pass over the data. Within a rank, the least recently used goes.
+        Models and samples go first, then the rest of the cache, each the least recently used first. So updates, which
+        make a model each, never push out sums that took a pass over the data. The `favoured` go last, from their end.
         """
-        found = []
+        found, places = [], {name: place for place, name in enumerate(reversed(favoured))}
         for folder in (self.models, self.cache, self.names):
             with suppress(FileNotFoundError), os.scandir(folder) as entries:
                 for entry in entries:
@@ -90,8 +90,9 @@ class WorkspaceFolder:
                                 remove(Path(entry.path))
                         elif folder is not self.names and entry.name not in spared:
                             is_cheap = folder is self.models or "sample" in entry.name
-                            rank = _FAVOURED if entry.name in favoured else _CHEAP if is_cheap else _COSTLY
-                            found.append((rank, entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+                            rank = _FAVOURED if entry.name in places else _CHEAP if is_cheap else _COSTLY
+                            order = places.get(entry.name, entry.stat().st_mtime_ns)
+                            found.append((rank, order, entry.stat().st_size, entry.path))
         room, dropped, freed, counts = self.budget if budget is None else budget, 0, 0, Counter[int]()
         for rank, _, size, path in sorted(found, reverse=True):
             counts[rank] += 1

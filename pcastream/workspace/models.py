@@ -172,12 +172,10 @@ class ModelStore:
                 save_model(state, self.path(state.id))
             if state.sample:
                 self._link_sample(state, state.sample, name)
-            earlier = self.names.kept(name) or Kept()
-            history = recent(
-                chain([revision] if revision else [], self.names.latest_first(name)), self.home.history + 1
-            )
-            sums = earlier.sums if move.sums is None else [self.cache.file_name(entry) for entry in move.sums]
-            kept = Kept(sorted(self._files_of({state.id, *(one.model for one in history)})), list(sums))
+            earlier = self.names.kept(name)
+            kept = self._kept_after(revision, name, earlier) if revision else earlier
+            if move.sums is not None:
+                kept = kept._replace(sums=list(map(self.cache.file_name, move.sums)))
             if revision or kept != earlier or self.names.get_unless_damaged(name) != pointer:
                 self.names.put(pointer, kept, revision)
             self._evict()
@@ -185,25 +183,25 @@ class ModelStore:
             self._remember(state.with_sample(None))
         return former
 
-    def _files_of(self, models: Iterable[str]) -> set[str]:
-        """The names of these models' files, and of their samples'."""
-        found = set()
+    def _kept_after(self, revision: Revision, name: str, earlier: Kept) -> Kept:
+        history = recent(chain([revision], self.names.latest_first(name)), self.home.history + 1)
+        former = list(dict.fromkeys(one.model for one in history))[1:]
+        return Kept(revision.time or 0, former, self._sample_files(former), earlier.sums)
+
+    def _sample_files(self, models: Iterable[str]) -> list[str]:
+        found = []
         for model in models:
-            found.add(self.path(model).name)
             with suppress(OSError, ValueError, LookupError, TypeError):
                 about = self._sample_pointer(model)
-                found |= {about.name, json.loads(about.read_bytes())["rows"]}
+                found += [about.name, json.loads(about.read_bytes())["rows"]]
         return found
 
     def history(self, name: str) -> list[Revision]:
-        """The latest revisions of a name, the newest first, without those whose model was removed."""
+        """The latest revisions of a name, the newest first, without those whose model is gone."""
         self.resolve(checked_name(name))
-        revisions = recent(self.names.latest_first(name), max(self.home.history + 1, self._models_kept(name)))
-        return [revision for revision in revisions if self.path(revision.model).exists()]
-
-    def _models_kept(self, name: str) -> int:
-        """It may be more than this process's setting, if a server with another moved the name."""
-        return sum(is_id(file.removesuffix(".npz")) for file in (self.names.kept(name) or Kept()).files)
+        # A process with a longer history than this one's may have moved the name.
+        former = max(self.home.history, len(self.names.kept(name).models))
+        return [one for one in recent(self.names.latest_first(name), former + 1) if self.path(one.model).exists()]
 
     def receipt(self, name: str, key: str, since: float = math.inf) -> Revision | None:
         """The revision that had this key, if its rows are in the name's model, or it was taken `since` that time."""
@@ -228,21 +226,26 @@ class ModelStore:
         except (FileNotFoundError, archive.DamagedArchiveError):
             return False
 
-    def _evict(self, *, everything: bool = False) -> tuple[int, int]:
+    def _evict(self, budget: int | None = None) -> tuple[int, int]:
         pointers, whole = self.names.all()
-        spared, favoured = set[str](), set[str]()
-        for pointer in pointers:
-            kept = None if everything else self.names.kept(pointer.name)
-            spared |= {*kept.files} if kept else self._files_of([pointer.model])
-            favoured |= {*(kept.sums if kept else ())}
+        current = {pointer.model for pointer in pointers}
+        spared = {*(self.path(model).name for model in current), *self._sample_files(current)}
         if not whole:  # a damaged name may point at any of them
             spared |= {path.name for path in self.home.models.glob("*.npz")}
-        return self.home.evict(spared, favoured, 0 if everything else None)
+        # The quietest names come first, so that a busy one pays for its own traffic.
+        kept = sorted((self.names.kept(pointer.name) for pointer in pointers), key=lambda one: one.moved)
+        favoured = [
+            *(self.path(model).name for one in kept for model in one.models[:1]),
+            *(file for one in kept for file in one.sums),
+            *(self.path(model).name for one in kept for model in one.models[1:]),
+            *(file for one in kept for file in one.samples),
+        ]
+        return self.home.evict(spared, favoured, budget)
 
     def prune(self) -> tuple[int, int]:
         """Drop the cache and every model that has no name now. Returns the number of files and their bytes."""
         with self.home.lock():
-            return self._evict(everything=True)
+            return self._evict(budget=0)
 
     def remove(self, model: str, expected: Collection[str] | None = None) -> str | None:
         """Drop a name, or a model that has none, and return the id. A name's model stays until the budget drops it."""

@@ -47,10 +47,12 @@ class Pointer:
 
 
 class Kept(NamedTuple):
-    """The files that a name keeps from eviction."""
+    """What eviction should leave to a name for as long as the budget allows."""
 
-    files: Sequence[str] = ()  # its models and their samples, which lie outside the budget
-    sums: Sequence[str] = ()  # the cache entries of its last fit, which are the last to go
+    moved: float = 0  # when the name last did
+    models: Sequence[str] = ()  # the ids of its former models, the newest first
+    samples: Sequence[str] = ()  # their samples' files
+    sums: Sequence[str] = ()  # the files in the cache that its last fit used
 
 
 @lru_cache(maxsize=256)
@@ -108,14 +110,14 @@ class Names:
                 whole = False
         return found, whole
 
-    def kept(self, name: str) -> Kept | None:
-        """None for a file of version 1, or one whose list is damaged."""
+    def kept(self, name: str) -> Kept:
+        """Nothing for a file of version 1."""
         try:
             with (self._folder / _file_name(name)).open("rb") as file:
                 file.readline()
                 return Kept(**json.loads(file.readline()))
         except (OSError, ValueError, TypeError):
-            return None
+            return Kept()
 
     def _log(self, name: str) -> bytes:
         """The lines as one block: thousands of small objects for each update would fragment a server's heap."""

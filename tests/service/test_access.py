@@ -26,7 +26,7 @@ def keyed(tmp_path_factory):
 
 def test_the_key_guards_all_but_liveness_and_the_static_pages(keyed):
     for path, methods in keyed.get("/openapi.json").json()["paths"].items():
-        for method in methods if path != "/healthz" else ():
+        for method in methods if path not in ("/healthz", "/readyz") else ():
             for wrong in ({}, {"Authorization": f"Bearer {KEY}x"}, {"Authorization": KEY}, {"Authorization": b"\xff"}):
                 refusal(keyed.request(method, path, headers=wrong), 401, "Authorization: Bearer")
     assert {keyed.get(path).status_code for path in ("/healthz", "/", "/docs", "/static/page.js")} == {200}

@@ -72,10 +72,15 @@ def test_whatever_moves_a_name_honours_if_match(server):
 
 
 def test_a_retry_with_if_match_gets_its_first_answer(server):
-    first = server.answer("/fit", rows=X.tolist(), name="both")["model"]
-    answers = [post(server, "/update", "A", first, rows=X.tolist(), name="both").json()["n"] for _ in range(2)]
+    first = server.answer("/fit", rows=X.tolist(), name="retried-if-match")["model"]
+    answers = [
+        post(server, "/update", "A", first, rows=X.tolist(), name="retried-if-match").json()["n"] for _ in range(2)
+    ]
     assert answers == [120, 120]
-    assert [entry["action"] for entry in server.get("/models/both/history").json()["history"]] == ["update", "fit"]
+    assert [entry["action"] for entry in server.get("/models/retried-if-match/history").json()["history"]] == [
+        "update",
+        "fit",
+    ]
 
 
 OPEN = {"GET /healthz", "GET /readyz"}

@@ -134,3 +134,16 @@ def test_receipts_of_version_1_count_by_what_happened_since(since, counts, home)
     ops.update(X[:1], "a", {})
     assert bool(ops.replayed("a", once(1))) == counts
     assert json.loads((home / "workspace.json").read_text())["version"] == 2
+
+
+def test_a_busy_name_pays_for_its_own_history_when_the_budget_is_short(monkeypatch, home):
+    (ops := operations()).fit(store("x.zarr", X), "quiet", {})
+    for _ in range(4):
+        ops.update(X[:2], "quiet", {})
+    monkeypatch.setenv("PCASTREAM_CACHE_SIZE", str(sum(path.stat().st_size for path in home.glob("[mc]*/*"))))
+    (ops := operations()).fit(2 * X, "busy", {})
+    for _ in range(30):
+        ops.update(X[:2], "busy", {})
+    assert len(ops.store.history("quiet")) == 5
+    assert 2 <= len(ops.store.history("busy")) < 21
+    assert ops.fit("x.zarr", "quiet", {}).answer.cached
