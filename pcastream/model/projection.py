@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, listed
+from pcastream.errors import DataError, OptionError, listed
 from pcastream.rows.arrays import concatenated, to_array
 from pcastream.stats import Array
 
@@ -47,12 +47,14 @@ class Projection:
         return {"rows": int(np.isfinite(self.diagnostics["t2"]).sum()), **past}
 
     def table(self) -> dict[str, Array]:
-        """The columns of a CSV or Parquet file."""
-        columns = self.kept | {f"PC{i + 1}": column for i, column in enumerate(self.scores.T)} | self.diagnostics
+        """The columns of a CSV, Arrow or Parquet file."""
+        columns = {f"PC{i + 1}": column for i, column in enumerate(self.scores.T)} | self.diagnostics
         columns |= {name: np.full(len(self.scores), limit) for name, limit in self.limits.items() if limit is not None}
         for name, column in zip(self.targets, () if self.predictions is None else self.predictions.T, strict=False):
             columns[f"predicted_{name}"] = column
-        return columns
+        if taken := self.kept.keys() & columns.keys():
+            raise OptionError(f"`keep` has {listed(sorted(taken))}, which is the name of a result. Rename that column.")
+        return self.kept | columns
 
 
 def scores_in_order(scores: Any, k: int) -> Array:

@@ -13,8 +13,8 @@ from pcastream.model.public import Model, load, state_of
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import NamingAnswer
 from pcastream.options import TEXT
-from pcastream.workspace.history import Action, ancestors, one_back
-from pcastream.workspace.models import ModelStore, Move
+from pcastream.workspace.history import Action, ancestors, undo_order
+from pcastream.workspace.models import Idempotency, ModelStore, Move
 from pcastream.workspace.names import Pointer, checked_name, is_id
 
 # A model file may have any other name, but under one of these it would pass for something else.
@@ -42,14 +42,19 @@ def import_model(
     return _point(store, state, checked_name(name), "import", expected)
 
 
-def roll_back(store: ModelStore, name: str | None, to: str | None, expected: Expected = None) -> NamingAnswer:
+def roll_back(
+    store: ModelStore, name: str | None, to: str | None, expected: Expected = None, once: Idempotency | None = None
+) -> NamingAnswer:
     """Point a name at the model `to` of its history, or go back one."""
     with store.name_lock(name := checked_name(name)):
         store.resolve(name)
+        if once and (receipt := store.receipt(name, once)):
+            return NamingAnswer(receipt.model, name, receipt.former)
         store.check_movable(name, expected)
         history, revisions, current = store.history(name), store.names.revisions(name), store.names.get(name)
         assert current is not None
-        wanted = one_back(revisions) if to is None else TEXT("to", to)
+        earlier = {one.model for one in history} - {current.model}
+        wanted = next((one for one in undo_order(revisions) if one in earlier), None) if to is None else TEXT("to", to)
         if not (revision := next((one for one in history if one.model == wanted), None)):
             if to is None:
                 raise ConflictError(f"The name {quoted(name)} has no earlier model in its history to go back to.")
@@ -59,7 +64,9 @@ def roll_back(store: ModelStore, name: str | None, to: str | None, expected: Exp
             )
         origin = current.origin if revision.model in ancestors(current.model, revisions) else None
         pointer = Pointer(name, revision.model, origin, revision.updates)
-        return NamingAnswer(revision.model, name, store.put(store.get(revision.model), pointer, Move("rollback")))
+        return NamingAnswer(
+            revision.model, name, store.put(store.get(revision.model), pointer, Move("rollback", once=once))
+        )
 
 
 def remove_model(store: ModelStore, model: str, expected: Expected = None) -> NamingAnswer:

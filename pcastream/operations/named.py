@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import ConflictError, Notice, OptionError, PreconditionError
+from pcastream.errors import Notice, OptionError, PreconditionError
 from pcastream.model.public import Model, state_of
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import FitAnswer, PlanAnswer, fit_answer, table_answer
@@ -112,12 +112,8 @@ class NamedOperations:
 
     def replayed(self, name: str, once: Idempotency | None, since: float = math.inf) -> Named | None:
         """The answer that this key has had, if its rows are still in the model, or were added `since` that time."""
-        if once is None or (receipt := self.store.receipt(name, once.key, since)) is None:
+        if once is None or (receipt := self.store.receipt(name, once, since)) is None:
             return None
-        if receipt.request != once.request:
-            raise ConflictError(
-                "This Idempotency-Key was used for another request. Give each request a key of its own."
-            )
         text = "An earlier request with this Idempotency-Key made this " + (
             "merge." if receipt.action == "merge" else "update."
         )

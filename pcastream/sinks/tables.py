@@ -32,6 +32,8 @@ def _arrow(values: Any) -> Any:
         )
     try:
         found = pa.array(values, from_pandas=True)
+        if pa.types.is_timestamp(found.type) and any(getattr(value, "unit", None) == "ns" for value in values):
+            return pa.array(values, pa.timestamp("ns", found.type.tz), from_pandas=True)  # Arrow infers microseconds
         if not pa.types.is_nested(found.type):
             return found.cast(pa.string()) if pa.types.is_null(found.type) else found
     except (pa.ArrowException, OverflowError):

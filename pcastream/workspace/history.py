@@ -51,10 +51,16 @@ def recent(latest_first: Iterable[Revision], models: int) -> list[Revision]:
     return found
 
 
-def one_back(revisions: Sequence[Revision]) -> str | None:
-    """The model before the current one. After a rollback, that is the one before the model that it went back to."""
-    current = revisions[-1].model
-    return next((s.former for s in reversed(revisions) if s.model == current and s.action != "rollback"), None)
+def undo_order(revisions: Iterable[Revision]) -> list[str]:
+    """The models that one rollback after another would go through, starting with the current one."""
+    stack: list[str] = []
+    for revision in revisions:
+        if revision.action == "rollback" and revision.model in stack:
+            while stack[-1] != revision.model:
+                stack.pop()
+        else:
+            stack.append(revision.model)
+    return stack[::-1]
 
 
 def trimmed(revisions: Sequence[Revision], keys: int, others: int) -> list[Revision]:

@@ -1,5 +1,6 @@
 """The stored models, found by name or id, and the samples that go with them."""
 
+import hashlib
 import json
 import math
 import threading
@@ -37,6 +38,13 @@ class Idempotency(NamedTuple):
     key: str
     request: str
 
+    @classmethod
+    def of(cls, key: str, *request: bytes | memoryview) -> "Idempotency":
+        asked = hashlib.sha256()
+        for part in request:
+            asked.update(part)
+        return cls(hashlib.sha256(key.encode()).hexdigest()[:32], asked.hexdigest()[:32])
+
 
 @dataclass(frozen=True)
 class Move:
@@ -52,7 +60,7 @@ class ModelStore:
     """The model files and names of a workspace. Recently used models stay in memory."""
 
     def __init__(self, home: WorkspaceFolder) -> None:
-        self.home, self.names, self.cache = home, Names(home.names), Cache(home)
+        self.home, self.names, self.cache = home, Names(home.names, home.cache), Cache(home)
         self._loaded: dict[str, ModelState] = {}
         self._loading = threading.Lock()
 
@@ -203,14 +211,17 @@ class ModelStore:
         former = max(self.home.history, len(self.names.kept(name).models))
         return [one for one in recent(self.names.latest_first(name), former + 1) if self.path(one.model).exists()]
 
-    def receipt(self, name: str, key: str, since: float = math.inf) -> Revision | None:
+    def receipt(self, name: str, once: Idempotency, since: float = math.inf) -> Revision | None:
         """The revision that had this key, if its rows are in the name's model, or it was taken `since` that time."""
-        if not (revisions := self.names.revisions(name, containing=[key])):
+        if not (revisions := self.names.revisions(name, containing=[once.key])):
             return None
         held = ancestors(revisions[-1].model, revisions)
-        return next(
-            (s for s in reversed(revisions) if s.key == key and (s.model in held or (s.time or 0) >= since)), None
-        )
+        for one in reversed(revisions):
+            if one.key == once.key and (one.model in held or (one.time or 0) >= since):
+                if one.request != once.request:
+                    raise ConflictError("This Idempotency-Key was used for another request. Give each its own key.")
+                return one
+        return None
 
     def _link_sample(self, state: ModelState, sample: Sample, name: str) -> None:
         shared = sample.labels is None and set(self.names_of(state.id)) - {name}

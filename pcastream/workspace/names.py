@@ -70,8 +70,9 @@ def _parsed(line: bytes) -> Pointer:
 
 
 class Names:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._prefix = folder, f"{folder}{os.sep}"
+    def __init__(self, folder: Path, removed: Path) -> None:
+        """`removed` takes the files of removed names, whose logs still tell where their models came from."""
+        self._folder, self._prefix, self._removed = folder, f"{folder}{os.sep}", removed
 
     def get(self, name: str) -> Pointer | None:
         """The name's pointer. It is read from disk each time, so that every process sees a move at once."""
@@ -120,21 +121,11 @@ class Names:
             return Kept()
 
     def _log(self, name: str) -> bytes:
-        """The lines as one block: thousands of small objects for each update would fragment a server's heap."""
-        try:
-            with (self._folder / _file_name(name)).open("rb") as file:
-                first, second = file.readline(), file.readline()
-                if second.startswith(b"{"):
-                    return file.read()
-                pointer, receipts = _parsed(first.rstrip()), _revisions(second + file.read())
-                return _lines(from_version_1(receipts, pointer.model, pointer.updates))
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-            return b""
+        return _log_in(self._folder / _file_name(name))
 
     def revisions(self, name: str, containing: Collection[str] | None = None) -> list[Revision]:
         """The name's log. With `containing`, it is parsed only if it has one of those keys or ids."""
-        log = self._log(name)
-        return _revisions(log) if containing is None or any(text.encode() in log for text in containing) else []
+        return _revisions(self._log(name), containing)
 
     def latest_first(self, name: str) -> Iterator[Revision]:
         end = len(log := self._log(name))
@@ -149,9 +140,13 @@ class Names:
         todo = {model for model in models if f'"{model}"'.encode() not in log}
         if not (todo and log):
             return list(models)
-        own, others = {revision.model for revision in _revisions(log)}, {p.name for p in self.all()[0]} - {name}
+        own, others = (
+            {revision.model for revision in _revisions(log)},
+            {*self._folder.glob("*.json"), *self._removed.glob("removed-*.json")},
+        )
+        others.discard(self._folder / _file_name(name))
         reached, revisions = set(todo), list[Revision]()
-        while found := {other: theirs for other in others if (theirs := self.revisions(other, todo))}:
+        while found := {other: theirs for other in others if (theirs := _revisions(_log_in(other), todo))}:
             others -= found.keys()
             revisions += [revision for theirs in found.values() for revision in theirs if revision.model not in own]
             wider = set[str]().union(*(ancestors(model, revisions) for model in models))
@@ -169,14 +164,32 @@ class Names:
             file.writelines([_lines([asdict(pointer), kept._asdict()]), log, _lines([revision] if revision else [])])
 
     def remove(self, name: str) -> None:
+        if b',["' in self._log(name):  # some revision has parents
+            self._removed.mkdir(exist_ok=True)
+            (self._folder / _file_name(name)).replace(self._removed / f"removed-{os.urandom(8).hex()}.json")
         (self._folder / _file_name(name)).unlink(missing_ok=True)
+
+
+def _log_in(path: Path) -> bytes:
+    """The lines as one block: thousands of small objects for each update would fragment a server's heap."""
+    try:
+        with path.open("rb") as file:
+            first, second = file.readline(), file.readline()
+            if second.startswith(b"{"):
+                return file.read()
+            pointer, receipts = _parsed(first.rstrip()), _revisions(second + file.read())
+            return _lines(from_version_1(receipts, pointer.model, pointer.updates))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return b""
 
 
 def _lines(items: Iterable[Any]) -> bytes:
     return "".join(json.dumps(item, separators=(",", ":")) + "\n" for item in items).encode()
 
 
-def _revisions(lines: bytes) -> list[Revision]:
+def _revisions(lines: bytes, containing: Collection[str] | None = None) -> list[Revision]:
+    if containing is not None and not any(text.encode() in lines for text in containing):
+        return []
     try:
         return [Revision(*fields) for fields in json.loads(b"[%b]" % lines.rstrip().replace(b"\n", b","))]
     except (ValueError, TypeError):

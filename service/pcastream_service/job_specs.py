@@ -1,6 +1,5 @@
 """Fits, updates, merges and bulk projections as calls to the library: in a server thread if quick, or else in a job."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -78,10 +77,9 @@ class JobSpec:
         if self.key is None:
             return None
         options = {name: value for name, value in given.items() if name not in ("rows", "name")}
-        asked = hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode())
         rows = given.get("rows")
-        asked.update(rows.as_bytes() if isinstance(rows, Rows) else rows.data if rows else b"")
-        return Idempotency(hashlib.sha256(self.key.encode()).hexdigest()[:32], asked.hexdigest()[:32])
+        data = rows.as_bytes() if isinstance(rows, Rows) else rows.data if rows else b""
+        return Idempotency.of(self.key, json.dumps(options, sort_keys=True, default=str).encode(), data)
 
 
 def _one_of(given: dict[str, Any], names: tuple[str, ...]) -> tuple[str, Any]:

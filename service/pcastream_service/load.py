@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -65,14 +66,15 @@ class Bounded:
         body, answer = scope["body_claim"], scope["answer_claim"] = Claim(self._bodies), Claim(self._answers)
         deadline = 0.0
 
-        async def sending(message: Message) -> None:
+        def sending(message: Message) -> Awaitable[None]:
+            return send_in_time(message) if "more_body" in message else send(message)
+
+        async def send_in_time(message: Message) -> None:
             nonlocal deadline
-            if not message.get("more_body"):
-                return await send(message)
             now = asyncio.get_running_loop().time()
             deadline = deadline or now + TIMEOUTS_IN_ALL * self._timeout
             async with asyncio.timeout_at(min(now + self._timeout, deadline)):
-                return await send(message)
+                await send(message)
 
         try:
             await self._app(scope, receive, sending)

@@ -114,7 +114,7 @@ def route(
     if moves or body in _MOVE_A_NAME:
         about = "The id that the name must point at, or the answer is 412."
         parameters.append({"name": "If-Match", "in": "header", "description": about, "schema": TEXT})
-    if body in ("update", "merge"):
+    if body in ("update", "merge", "rollback"):
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": TEXT})
     extra: Schema = {"parameters": parameters}
     if body:

@@ -136,6 +136,13 @@ def _csv_options(content_type: str) -> dict[str, str]:
     return found
 
 
+def idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 1 <= len(key) <= 255:
+        raise OptionError("An Idempotency-Key must have 1 to 255 characters. A UUID makes a good one.")
+    return key
+
+
 def expected_models(request: Request) -> tuple[str, ...] | None:
     """The ids in If-Match, which may be quoted as entity tags or bare."""
     if b"if-match" not in request.scope["header_values"]:

@@ -109,3 +109,13 @@ def test_the_parameters_of_csv_count(server):
     assert fit(years, "header=absent")["n"] == 4
     assert fit(b"1,2\n3,5\n4,1\n", "charset=utf-8; header=present")["columns"] == ["1", "2"]
     assert fit(years, "header=absent", "&header=true")["n"] == 3
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_kept_columns_come_back_whole_or_are_refused(server, table, zone):
+    frame = table[:3].assign(at=pd.date_range("2026-01-01 00:00:00.123456789", periods=3, tz=zone), PC1=7)
+    for media, write in WRITERS.values():
+        request = {"content": write(frame), "headers": {"Content-Type": media, "Accept": media}}
+        found = READERS[media](server.post("/project?model=table&keep=at", **request).content)
+        assert list(found["at"]) == list(frame["at"])
+        refusal(server.post("/project?model=table&keep=PC1", **request), 422, "the name of a result")

@@ -147,3 +147,18 @@ def test_a_busy_name_pays_for_its_own_history_when_the_budget_is_short(monkeypat
     assert len(ops.store.history("quiet")) == 5
     assert 2 <= len(ops.store.history("busy")) < 21
     assert ops.fit("x.zarr", "quiet", {}).answer.cached
+
+
+def test_rollbacks_end_at_the_first_model_past_repeats_and_removed_ones():
+    ops = operations()
+    a, b, c, d = [ops.fit(X[:n], "t", {}).answer.model for n in (10, 20, 30, 40)]
+    tag_model(ops.store, b, "t"), ops.store.remove(c)
+    assert [roll_back(ops.store, "t", None, once=once(key)).model for key in (1, 1, 2, 3)] == [d, d, b, a]
+
+
+def test_a_name_keeps_its_receipts_through_a_name_that_was_removed():
+    ops = operations()
+    ops.fit(X, "live", {}), ops.update(X, "live", {}, once(1)), tag_model(ops.store, "live", "stage")
+    staged = ops.update(X, "stage", {}).answer.model
+    ops.store.remove("stage"), tag_model(ops.store, staged, "live")
+    assert ops.replayed("live", once(1))

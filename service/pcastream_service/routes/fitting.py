@@ -2,19 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
-from pcastream.errors import OptionError
 from pcastream.operations.answers import FitAnswer, PlanAnswer
 from pcastream_service import openapi
 from pcastream_service.routes.jobs import long_work
+from pcastream_service.submissions import idempotency_key
 
 router = APIRouter(tags=["fitting"])
-
-
-def _idempotency_key(request: Request) -> str | None:
-    key = request.headers.get("idempotency-key")
-    if key is not None and not 1 <= len(key) <= 255:
-        raise OptionError("An Idempotency-Key must have 1 to 255 characters. A UUID makes a good one.")
-    return key
 
 
 @router.post("/fit", **openapi.long_route("fit", (FitAnswer, PlanAnswer)))
@@ -26,10 +19,10 @@ async def fit(request: Request) -> Response:
 @router.post("/update", **openapi.long_route("update", FitAnswer))
 async def update(request: Request) -> Response:
     """Add `rows` or a `source` to a named model. With an `Idempotency-Key`, a retry has no second effect."""
-    return await long_work(request, "update", _idempotency_key(request))
+    return await long_work(request, "update", idempotency_key(request))
 
 
 @router.post("/merge", **openapi.long_route("merge", FitAnswer))
 async def merge(request: Request) -> Response:
     """Make the model of all the rows of some `models`, and point `name` at it. It takes an `Idempotency-Key` too."""
-    return await long_work(request, "merge", _idempotency_key(request))
+    return await long_work(request, "merge", idempotency_key(request))

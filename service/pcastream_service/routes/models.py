@@ -10,12 +10,21 @@ from starlette.responses import StreamingResponse
 from pcastream.errors import OptionError
 from pcastream.operations import describe, manage
 from pcastream.operations.answers import HistoryAnswer, ModelAnswer, ModelsAnswer, NamingAnswer
-from pcastream.operations.hosting import checked_name
+from pcastream.operations.hosting import Idempotency, checked_name
 from pcastream_service import openapi
 from pcastream_service.context import Context, context_of
 from pcastream_service.load import SMALL
 from pcastream_service.responses import MODEL_HEADER, json_response
-from pcastream_service.submissions import FILE, JSON, Submission, check_known, expected_models, query_of, receive
+from pcastream_service.submissions import (
+    FILE,
+    JSON,
+    Submission,
+    check_known,
+    expected_models,
+    idempotency_key,
+    query_of,
+    receive,
+)
 
 router = APIRouter(tags=["models"])
 
@@ -98,7 +107,9 @@ async def roll_back(request: Request) -> Response:
 
     def rolled_back() -> Response:
         check_known(given := submission.options(), ("to",))
-        return json_response(manage.roll_back(context.store, name, given.get("to"), expected))
+        to, key = given.get("to"), idempotency_key(request)
+        once = Idempotency.of(key, f"rollback {to!r}".encode()) if key else None
+        return json_response(manage.roll_back(context.store, name, to, expected, once))
 
     return await to_thread.run_sync(rolled_back, limiter=context.quick_work)
 

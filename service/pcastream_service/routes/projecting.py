@@ -60,13 +60,12 @@ def _admit(request: Request, rows: int, values: int) -> None:
 def _projected(request: Request, given: dict[str, Any], media: str, state: Any = None) -> Response:
     check_known(given, _PROJECT)
     context, rows, model = context_of(request), _matrix(given, "rows"), given.pop("model", None)
+    admit = None if state else partial(_admit, request)  # with a `state`, the product is known to be small
     state = state or context.store.get(model)
     options = given | {"memory": min(context.settings.memory or _READING_BYTES, _READING_BYTES), "threads": 1}
     caller = request.scope.get("caller")
     env = _NO_FILES if caller and not caller.may_write else context.environment
-    found, notices = projecting.project(
-        state, rows, options, env, contributions=media == JSON, admit=partial(_admit, request)
-    )
+    found, notices = projecting.project(state, rows, options, env, contributions=media == JSON, admit=admit)
     if media == JSON:
         response = json_response(projection_answer(state.id, found, notices))
     elif media == NPY and not found.has_scores_only:
