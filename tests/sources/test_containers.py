@@ -6,6 +6,7 @@ import io
 import lzma
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -100,9 +101,12 @@ def test_vectors_of_other_kinds_beside_an_id():
     spark = pa.table(
         {"id": range(4), "v": [{"type": 1, "size": None, "indices": [0], "values": row} for row in SMALL.tolist()]}
     )
-    pq.write_table(views, "views.parquet"), pq.write_table(spark, "spark.parquet")
-    for source in (views, "views.parquet"):
-        assert_fits(pcastream.fit(source), SMALL)
+    pq.write_table(spark, "spark.parquet")
+    assert_fits(pcastream.fit(views), SMALL)
+    with suppress(pa.ArrowNotImplementedError):  # older versions of pyarrow cannot write it
+        pq.write_table(views, "views.parquet")
+    if Path("views.parquet").exists():
+        assert_fits(pcastream.fit("views.parquet"), SMALL)
     for source in (spark, "spark.parquet", pa.table({"id": range(4), "v": SMALL[:, None].tolist()})):
         with refused("'v' holds nested vectors"):
             pcastream.fit(source)

@@ -27,14 +27,21 @@ def open_arrow(data: Any, options: OpenOptions) -> Shard:
             reader = pa.RecordBatchReader.from_stream(data)
         except pa.ArrowInvalid:  # a single column, such as a Polars Series
             return FrameShard(pa.table({getattr(data, "name", None) or "values": pa.chunked_array(data)}), options)
-        if hasattr(data, "nbytes") or hasattr(data, "estimated_size"):  # a table of Arrow or Polars
+        if hasattr(type(data), "nbytes") or hasattr(data, "estimated_size"):  # a table of Arrow or Polars
             return FrameShard(reader.read_all(), options)
         head, size = [], 0
         for batch in reader:
             head.append(batch)
-            if (size := size + batch.nbytes) >= _HEAD_BYTES:
+            if (size := size + _bytes_of(batch)) >= _HEAD_BYTES:
                 return StreamShard(head, reader, options)
         return FrameShard(pa.Table.from_batches(head, reader.schema), options)
+
+
+def _bytes_of(batch: Any) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # older versions of pyarrow cannot size a string view
+        return int(batch.get_total_buffer_size())
 
 
 @contextmanager
@@ -50,7 +57,7 @@ class StreamShard(Shard):
 
     def __init__(self, head: list[Any], reader: Any, options: OpenOptions) -> None:
         self._held, self._reader, self._memory = deque(head), reader, options.memory
-        self._keeps_batches, self._batch_bytes = False, max(batch.nbytes for batch in head)
+        self._keeps_batches, self._batch_bytes = False, max(_bytes_of(batch) for batch in head)
         self._head = FrameShard(pa.Table.from_batches(head), options)
         # A numeric column that is null so far may have values later.
         fields = (
@@ -71,12 +78,14 @@ class StreamShard(Shard):
         return replace(self._head.layout(selection), shared=_HEAD_BYTES + 3 * self._batch_bytes)
 
     def prepare_to_reread(self) -> None:
-        self._keeps_batches, size = True, sum(batch.nbytes for batch in self._held)
+        self._keeps_batches, size = True, sum(_bytes_of(batch) for batch in self._held)
         with _reading(self._reader):
             for batch in self._reader:
                 self._held.append(batch)
                 cure = "Raise `memory`, or write the stream to a Parquet file"
-                check_memory(size := size + batch.nbytes, self._memory, "The rows of a stream that is read twice", cure)
+                check_memory(
+                    size := size + _bytes_of(batch), self._memory, "The rows of a stream that is read twice", cure
+                )
 
     def _batches(self) -> Iterator[Any]:
         if self._keeps_batches:
@@ -92,7 +101,7 @@ class StreamShard(Shard):
             needed = batch.select(self._table.needed(selection))
             for low, high in spans(0, len(batch), rows):
                 read = partial(self._read, needed.slice(low, high - low), high - low, start + low, selection)
-                yield Block(start + low, start + high, read, batch.nbytes * (high - low) // len(batch))
+                yield Block(start + low, start + high, read, _bytes_of(batch) * (high - low) // len(batch))
             start += len(batch)
 
     def _read(self, cells: Any, rows: int, first_row: int, selection: Selection) -> Iterator[Batch]:
