@@ -1,6 +1,7 @@
 """The results of projecting some rows."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,9 +53,13 @@ class Projection:
         columns |= {name: np.full(len(self.scores), limit) for name, limit in self.limits.items() if limit is not None}
         for name, column in zip(self.targets, () if self.predictions is None else self.predictions.T, strict=False):
             columns[f"predicted_{name}"] = column
-        if taken := self.kept.keys() & columns.keys():
-            raise OptionError(f"`keep` has {listed(sorted(taken))}, which is the name of a result. Rename that column.")
+        check_kept_names(self.kept, columns)
         return self.kept | columns
+
+
+def check_kept_names(kept: Iterable[str], results: Iterable[str]) -> None:
+    if taken := {*kept} & {*results}:
+        raise OptionError(f"`keep` has {listed(sorted(taken))}, which is the name of a result. Rename that column.")
 
 
 def scores_in_order(scores: Any, k: int) -> Array:

@@ -14,8 +14,8 @@ import numpy as np
 from msgspec import UNSET
 
 from pcastream.engine.map_rows import map_lazily
-from pcastream.errors import DataError, LimitError, Notice, OptionError, listed, require
-from pcastream.model.projection import Projection
+from pcastream.errors import DataError, LimitError, Notice, OptionError, require
+from pcastream.model.projection import Projection, check_kept_names
 from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import WrittenAnswer, warned
@@ -150,8 +150,7 @@ def write_projection(
 
 def _empty(projector: Projector, kept: list[str]) -> Projection:
     empty = projector(np.empty((0, projector.state.p)))
-    if taken := set(kept) & {*empty.table(), "scores", "predictions", "component", "target"}:
-        raise OptionError(f"`keep` has {listed(sorted(taken))}, which is the name of a result. Rename that column.")
+    check_kept_names(kept, [*empty.table(), "scores", "predictions", "component", "target"])
     return replace(empty, kept={name: np.empty(0, object) for name in kept})
 
 

@@ -88,10 +88,10 @@ def from_version_1(receipts: Sequence[Revision], model: str, updates: int) -> li
     revisions = [revision._replace(action="update") for revision in revisions]
     if revisions and revisions[-1].model == model:
         return [*revisions[:-1], revisions[-1]._replace(updates=updates)]
+    current = Revision(None, None, model, None, None, updates=updates)
+    if not revisions:
+        return [current]
     # Since its last receipt the name was refitted or updated without a key, unless it has had no update since a move.
-    follows = bool(revisions and updates) and all(revision.model != model for revision in revisions)
-    former = revisions[-1].model if revisions else None
-    return [
-        *revisions,
-        Revision(None, None, model, None, None, "unknown", None, former, [former] * follows if former else (), updates),
-    ]
+    former = revisions[-1].model
+    follows = updates > 0 and all(revision.model != model for revision in revisions)
+    return [*revisions, current._replace(former=former, parents=[former] if follows else [])]

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pcastream.errors import quoted
+from pcastream_service.answers import PROBES
 from pcastream_service.problems import HttpError, problem_response
 from pcastream_service.settings import Settings
 
 _PAGES, _FOLDERS = {"/", "/docs", "/openapi.json"}, ("/static/", "/static-offline-docs/")
-PROBES = ("/healthz", "/readyz")
 # These say what is allowed, so a new route needs a write key and a writable server until it is listed here.
 _POSTS_THAT_READ = {"/project", "/reconstruct"}
 _GETS_WITHOUT_ROWS = re.compile(r"/(scree|loadings|regression|metrics|models(/[^/]+(/file|/history)?)?)")

@@ -31,5 +31,8 @@ class JobsAnswer(Answer):
     jobs: list[JobAnswer]
 
 
+PROBES = ("/healthz", "/readyz")  # the routes that give a HealthAnswer, which need no key
+
+
 class HealthAnswer(Answer):
     status: str

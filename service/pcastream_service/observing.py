@@ -7,6 +7,7 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pcastream_service.answers import PROBES
 from pcastream_service.logs import log
 from pcastream_service.metrics import Metrics
 from pcastream_service.problems import problem_response
@@ -28,9 +29,7 @@ def _header_values(headers: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
 class Observer:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._metrics, self._prefix = app, metrics, settings.root_path
-        self._quiet = {"/healthz", "/readyz", "/metrics", "/jobs/{id}"} | (
-            set() if settings.log_projections else {"/project"}
-        )
+        self._quiet = {*PROBES, "/metrics", "/jobs/{id}"} | (set() if settings.log_projections else {"/project"})
         self._process, self._numbers = os.urandom(6).hex().encode(), itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

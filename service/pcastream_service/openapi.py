@@ -11,7 +11,7 @@ import msgspec
 from starlette.responses import Response
 
 from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice, client_options
-from pcastream_service.answers import JobAnswer, reference
+from pcastream_service.answers import PROBES, JobAnswer, reference
 from pcastream_service.job_specs import TAKES
 from pcastream_service.problems import MEDIA_TYPE, Problem
 from pcastream_service.responses import ROW_FORMS
@@ -152,5 +152,5 @@ def complete(document: Schema, *, keyed: bool) -> None:
     if keyed:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
-        for probe in ("/healthz", "/readyz"):
+        for probe in PROBES:
             document["paths"][probe]["get"]["security"] = []
