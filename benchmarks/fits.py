@@ -103,9 +103,9 @@ def _on_s3(store: Path) -> Iterator[str]:
     os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
     with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port):
         client = boto3.client("s3", "us-east-1")
-        client.create_bucket(S3Path="bench")
+        client.create_bucket(Bucket="bench")
         for file in filter(Path.is_file, store.rglob("*")):
-            client.put_object(S3Path="bench", Key=f"x.zarr/{file.relative_to(store)}", Body=file.read_bytes())
+            client.put_object(Bucket="bench", Key=f"x.zarr/{file.relative_to(store)}", Body=file.read_bytes())
         yield "s3://bench/x.zarr"
     os.environ.clear()
     os.environ |= before
