@@ -112,7 +112,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             return self._adopt(model.refit(**self._choice(model.n or 0, model.p)))
 
     def _adopt(self, model: Model) -> Self:
-        scree, k, n = model.scree(), model.k, model.n or 0
+        scree, k, n = state_of(model).leading_scree(), model.k, model.n or 0
         self.model_ = Model(
             state_of(model).with_sample(None)
         )  # the sample is rows of data, which a pickle should not hold
@@ -135,14 +135,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             edits["axes"] = np.array(self.components_, float)
         if not np.array_equal(self.mean_, self.model_.mean):
             edits |= {"shift": np.array(self.mean_, float), "offset": np.zeros(state.p)}
-        if not np.array_equal(self.explained_variance_, state.spectrum.eigenvalues[: state.k]):
+        if not np.array_equal(self.explained_variance_, state.spectrum.known_values[: state.k]):
             edits["roots"] = np.sqrt(self.explained_variance_)
         if self.scale_ is not None and not np.array_equal(self.scale_, 1 / state.factors):
             edits["factors"] = 1 / np.asarray(self.scale_)
         if not edits:
             return self.model_
-        linear_map = replace(state.linear_map, **edits)
-        edited = replace(state, spectrum=replace(state.spectrum, axes=linear_map.axes))
+        linear_map = replace(state.map_to(state.k), **edits)
+        edited = replace(state, spectrum=replace(state.spectrum, known_axes=linear_map.axes))
         vars(edited)["linear_map"] = linear_map  # in place of the one that it would derive
         return Model(edited)
 

@@ -76,7 +76,8 @@ class BlockIterator:
 
     def _of_shard(self, number: int, start: int) -> Iterator[Block]:
         shard = self._source.shards[number]
-        return shard.blocks(self._selection, start, self._plan.block_rows(shard.layout(self._selection)))
+        rows = self._plan.wanted_rows if self._plan.inline else self._plan.block_rows(shard.layout(self._selection))
+        return shard.blocks(self._selection, start, rows)
 
     def peek(self) -> Batch | None:
         """The first block of an array, which the pass then does not read again."""
@@ -88,7 +89,7 @@ class BlockIterator:
         return batch
 
     def _blocks(self, shard: int, start: int) -> Iterator[Block]:
-        streamed = self._source.shards[shard].layout(self._selection).streamed
+        streamed = self._plan.shared and self._source.shards[shard].layout(self._selection).streamed
         for block in self._of_shard(shard, start):
             if self._read_already:
                 block, self._read_already = self._read_already, None

@@ -1,6 +1,6 @@
 """One round of a pass as a Dask graph: a task for each thread, and the merging of their results in row order."""
 
-import uuid
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -97,6 +97,8 @@ def _merge(merge: Callable[[T, T], T], earlier: Any, later: Any) -> T:
 
 def _equal_groups(blocks: list[PlacedBlock], count: int) -> list[list[PlacedBlock]]:
     """Up to `count` groups of consecutive blocks, of about equal size."""
+    if count == 1:
+        return [blocks]
     sizes = np.array([placed.rows * placed.share for placed in blocks])
     group = (np.cumsum(sizes) - sizes / 2) * count // sizes.sum()
     edges = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(blocks)]
@@ -107,7 +109,7 @@ def round_graph(
     blocks: list[PlacedBlock], pipeline: Pipeline, reducer: Reducer[Any], runner: Runner
 ) -> tuple[dict[Any, Any], Any]:
     """The graph, and the key of its result."""
-    name, graph, keys = uuid.uuid4().hex, dict[Any, Any](), list[Any]()
+    name, graph, keys = os.urandom(16).hex(), dict[Any, Any](), list[Any]()
 
     def add_task(group: list[PlacedBlock], *inputs: Any) -> None:
         keys.append((f"fold-{name}", len(keys)))

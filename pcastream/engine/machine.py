@@ -1,13 +1,17 @@
 """The cores at hand, and the BLAS's own threads."""
 
+import math
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 from pcastream.options import RunOptions
+
+_CORES = os.cpu_count() or math.inf
 
 
 def thread_limit(running: RunOptions) -> int:
@@ -59,6 +63,12 @@ class _BlasLimit:
 
 
 blas_threads = _BlasLimit()
+
+
+def blas_within(running: RunOptions) -> AbstractContextManager[None]:
+    """Keep the BLAS to `threads`, or to the cores at hand. Setting a limit takes longer than a small fit does."""
+    limit = thread_limit(running)
+    return nullcontext() if limit >= _CORES else blas_threads(limit)
 
 
 def use_one_blas_thread() -> None:

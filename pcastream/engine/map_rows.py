@@ -68,7 +68,7 @@ class RowMapper:
         source.snapshot()
         blocks = BlockIterator(source, plan, self._selection, self._side_columns)
         reducer: Reduction[list[Mapped[T]]] = Reduction(partial(_map, function), add)
-        with open_runner(source, self._running, plan.threads) as runner:
+        with open_runner(source, self._running, plan) as runner:
             this_pass = Pass(source, plan, runner, pipeline, self._selection.columns)
             for _, results in this_pass.rounds(blocks, reducer, reporting(progress, source.rows)):
                 while results:

@@ -11,7 +11,7 @@ from pcastream.options import RunOptions, format_size
 from pcastream.sources.shards.base import Layout, Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
-from pcastream.sources.storage.memory import memory_limit
+from pcastream.sources.storage.memory import fits_in_memory, memory_limit
 
 # What the allocator and the BLAS keep for themselves, in all and for each thread.
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
@@ -23,6 +23,9 @@ _FLOPS_PER_SECOND, _SECONDS_PER_DENSE_VALUE, _SECONDS_PER_SPARSE_COLUMN = 4e10, 
 _BLOCK_BYTES, _BLOCK_BYTES_BY_COLUMN = 4 << 20, 32 << 20
 _ROUND_BYTES, _DASK_ROUND_BYTES, _ROUND_BYTES_PER_MERGE_SECOND = 16 << 20, 256 << 20, 3200 << 20
 _TASK_PER_MERGE = 60  # a task runs at least this many times as long as merging its result takes
+_SMALL_CELLS = 1 << 20
+_CONVERTED_CELL_BYTES = 40  # the most that a table's cell takes on its way to a batch
+_SECONDS_SAVED_PER_VALUE = 2e-9  # by shifting on several threads. The BLAS multiplies on them all either way
 SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
@@ -50,7 +53,7 @@ class Plan:
     tile: int = 1  # the rows that a kernel takes at a time
     rereads: int = 1  # above 1, a band is read in so many parts, and its chunks are decoded for each
     shared: bool = False  # there are too few parts to read at once, so one thread reads and all compute
-    memory: int = 0
+    inline: bool = False  # the caller's thread does the work, and the BLAS may use its own threads
     peak: int = 0
     task_rows: float = math.inf  # rows for one task, which take about a second
     round_bytes: float = 0  # the most that a round may hold in blocks already read, or in results
@@ -104,6 +107,21 @@ def _pass_bytes(plan: Plan, needs: MemoryNeeds, source: Source, layouts: set[Lay
     return reading + max(layout.shared for layout in layouts) + results + needs.driver + computing
 
 
+def _inline_plan(source: Source, needs: MemoryNeeds, running: RunOptions) -> Plan | None:
+    """For rows in this process that are so few that starting tasks and merging them would cost more than it saves."""
+    rows, width = source.rows, source.schema.width
+    if not (rows and all(shard.in_memory for shard in source.shards)):
+        return None
+    is_dense = not any(shard.is_sparse for shard in source.shards)
+    if rows * width > max(_SMALL_CELLS, is_dense * needs.merge / _SECONDS_SAVED_PER_VALUE):
+        return None
+    tile = min(rows, needs.tile)
+    block = rows if rows * width <= _SMALL_CELLS else -(-rows // -(-rows // tile))
+    during = needs.thread(tile) + needs.driver + block * _CONVERTED_CELL_BYTES * width + 2 * rows * needs.output
+    peak = int(SLACK + max(during, needs.afterwards))
+    return Plan(block, tile=tile, inline=True, peak=peak) if fits_in_memory(peak, running.memory) else None
+
+
 def plan_pass(
     source: Source,
     selection: Selection,
@@ -112,6 +130,8 @@ def plan_pass(
     running: RunOptions,
 ) -> Plan:
     """The quickest plan that stays within `memory`. Refuses, with the least that would do, if there is none."""
+    if inline := _inline_plan(source, needs, running):
+        return inline
     by_shard = [shard.layout(selection) for shard in source.shards]
     layouts, memory, rows = set(by_shard), memory_limit(running.memory), source.rows
     parts = sum(
@@ -127,7 +147,7 @@ def plan_pass(
         if rows is not None and rows < wanted:
             wanted = max(1, rows, *(layout.band for layout in layouts))
         shared = parts < threads and not lazy
-        plan = Plan(wanted, threads, min(tile, rows or tile), rereads, shared, memory, output=needs.output)
+        plan = Plan(wanted, threads, min(tile, rows or tile), rereads, shared, output=needs.output)
         during = _pass_bytes(plan, needs, source, layouts, parts) + beside
         if needs.output and SLACK + during > memory and any(layout.longest > wanted for layout in layouts):
             # A task would hold the results of a whole row group, so one thread streams it for the others.

@@ -1,4 +1,4 @@
-"""Where a Dask graph runs: on threads here, or on a cluster."""
+"""Where a Dask graph runs: in the caller's thread, on threads here, or on a cluster."""
 
 import sys
 import threading
@@ -7,7 +7,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
-from pcastream.engine.machine import blas_threads, use_one_blas_thread
+from pcastream.engine.machine import blas_threads, blas_within, use_one_blas_thread
+from pcastream.engine.plan import Plan
 from pcastream.errors import Error, Notice, UnavailableError, quoted, require
 from pcastream.options import RunOptions
 from pcastream.sources.source import Source
@@ -41,6 +42,21 @@ class Runner(Protocol):
 
     def result(self, started: Any, report: Callable[[], None]) -> Any:
         """Wait for a graph, calling `report` now and then."""
+
+
+class _Inline:
+    """Runs a graph of one task in the caller's thread, where the BLAS may use its own threads."""
+
+    threads, is_local = 1, True
+
+    def __init__(self) -> None:
+        self.counter: RowCounter | None = RowCounter()
+
+    def start(self, graph: dict[Any, Any], key: Any) -> Any:
+        return graph[key][0]
+
+    def result(self, started: Any, report: Callable[[], None]) -> Any:
+        return started()
 
 
 class _Threads:
@@ -151,7 +167,11 @@ def cluster_notices(source: Source, running: RunOptions) -> list[Notice]:
 
 
 @contextmanager
-def open_runner(source: Source, running: RunOptions, threads: int) -> Iterator[Runner]:
+def open_runner(source: Source, running: RunOptions, plan: Plan) -> Iterator[Runner]:
+    if plan.inline:
+        with blas_within(running):
+            yield _Inline()
+        return
     with ExitStack() as stack:
         # A Dask array may live on its owner's cluster, so it goes where Dask would send it.
         client = _users_client() if all(shard.lazy for shard in source.shards) and not running.threads else None
@@ -164,7 +184,7 @@ def open_runner(source: Source, running: RunOptions, threads: int) -> Iterator[R
                 raise UnavailableError("No Dask scheduler answers at the address in `scheduler`. Check it.") from error
             stack.callback(client.close)
         if client is None:
-            yield _Threads(threads, stack)
+            yield _Threads(plan.threads, stack)
         else:
             cluster = _Cluster(client)
             cluster.check_visible(source)

@@ -19,8 +19,9 @@ from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import ShardPrefix, Source
 from pcastream.stats import Array, Packed
 from pcastream.stats.fading import FadingMeans
+from pcastream.stats.merging import unpack_sums
 from pcastream.stats.sample import Sample
-from pcastream.stats.sums import DiagonalSums, unpack_sums
+from pcastream.stats.sums import DiagonalSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +90,20 @@ class Method(ABC):
     def __init__(self, inputs: FitInput) -> None:
         self.inputs = inputs
 
+    @property
+    def reported_name(self) -> str:
+        """What a user is told, which is a value that the option `method` takes."""
+        return self.name
+
     @staticmethod
     @abstractmethod
-    def suits(p: int) -> bool:
-        """Whether `auto` may choose it for so many variables, land included."""
+    def suits(inputs: FitInput) -> bool:
+        """Whether `auto` may choose it."""
+
+    @staticmethod
+    def always_suits(p: int) -> bool:
+        """Whether its cached result will do for `auto` at so many variables, land included, with no more to know."""
+        return False
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -113,6 +124,15 @@ class Method(ABC):
         found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
     ) -> ModelState:
         """The model of a checkpoint, which may have come from the cache."""
+
+    @staticmethod
+    def sample(found: Checkpoint, state: ModelState) -> Sample:
+        """The sample for the model that `solve` gave."""
+        return found.fit.sample
+
+    def can_resume(self, found: Checkpoint) -> bool:
+        """If it is `resumable`: whether it can go on from this checkpoint, which another method may have made."""
+        return True
 
     @staticmethod
     def cache_key(settings: ModelSettings) -> list[Any]:

@@ -14,17 +14,20 @@ from pcastream.model.settings import unpack_settings
 from pcastream.model.state import ID_LENGTH, ModelState
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
+from pcastream.stats.decomposition import most_components
+from pcastream.stats.merging import unpack_sums
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
-from pcastream.stats.sums import unpack_sums
 
 FORMAT = "pcastream-model"
-VERSION = 1
+VERSION = 2  # which adds sums that are a factor. Any other model is written as version 1, for earlier releases to read
 
 
 def write_model(state: ModelState, file: BinaryIO) -> None:
     meta, arrays = state.contents()
-    archive.write_to(file, {"format": FORMAT, "version": VERSION, "id": state.id, **meta}, arrays)
+    archive.write_to(
+        file, {"format": FORMAT, "version": 2 if "factor" in arrays else 1, "id": state.id, **meta}, arrays
+    )
 
 
 def save_model(state: ModelState, path: Path) -> None:
@@ -37,7 +40,9 @@ def load_model(file: Path | BinaryIO, what: str, most_bytes: int | None = None) 
     meta, arrays = _read(file, what, None, most_bytes)
     try:
         _check(meta, arrays)
-        spectrum = Spectrum(arrays["eigenvalues"], arrays["components"], meta["total_variance"], meta["residual"])
+        spectrum = Spectrum(
+            arrays["eigenvalues"], arrays["components"], meta["k"], meta["total_variance"], meta["residual"]
+        )
         state = ModelState(
             Variables.unpack(meta, arrays), unpack_sums(meta, arrays), unpack_settings(meta, arrays), spectrum
         )
@@ -60,7 +65,8 @@ def load_scree(path: Path, what: str) -> tuple[dict[str, Any], Scree]:
     """The metadata and the scree of a file that was checked when it was stored, without its p×p arrays."""
     meta, arrays = _read(path, what, ["eigenvalues"], None)
     n = meta["weight"] ** 2 / meta["weight2"] if meta["n"] else None
-    return meta, scree(arrays["eigenvalues"], meta["total_variance"], meta["p"], n, center=meta["center"])
+    values, whole = arrays["eigenvalues"], meta["residual"] is None or meta["k"] == meta["p"]
+    return meta, scree(values, meta["total_variance"], meta["p"], n, center=meta["center"], whole=whole)
 
 
 def _refusal(what: str, cause: str) -> ModelFileError:
@@ -78,9 +84,9 @@ def _read(
         raise _refusal(what, str(error)) from error
     if meta.get("format") != FORMAT:
         raise _refusal(what, "it was not written by pcastream")
-    if meta.get("version") != VERSION:
+    if meta.get("version") not in range(1, VERSION + 1):
         raise ModelFileError(
-            f"{what} has format version {quoted(meta.get('version'))}, and this release reads {VERSION}. "
+            f"{what} has format version {quoted(meta.get('version'))}, and this release reads up to {VERSION}. "
             "Upgrade pcastream."
         )
     return meta, arrays
@@ -101,10 +107,17 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
     totals = [meta["weight"], meta["weight2"], meta["total_variance"], meta["residual"] or 0]
     _require(all(0 <= total < math.inf for total in totals) and meta["weight2"] > 0, "a total is not finite")
 
-    found = len(arrays["eigenvalues"]) if iterative else p
+    is_factor = "column_weight" in arrays
+    found = len(arrays["eigenvalues"]) if iterative or is_factor else p
     _require(1 <= k <= found <= p <= q, "its numbers of components and variables disagree")
-    shapes = {"shift": (q,), "first": (q,), "second": (q,) if iterative else (q, q)}
+    shapes = {"shift": (q,), "first": (q,), "second": (q,) if iterative or is_factor else (q, q)}
     shapes |= {"eigenvalues": (found,), "components": (k, p)}
+    if is_factor:
+        rows, gaps = len(arrays["factor"]), arrays["factor_observed"].shape[1] > 1
+        _require(1 <= rows <= meta["n"] and not iterative and "parts" not in meta, "its factor does not fit its counts")
+        shapes |= {"factor": (rows, q), "factor_observed": (rows, q if gaps else 1), "column_weight": (q,)}
+        shapes["components"] = (min(k, max(1, len(arrays["components"]))), p)
+        _require(k <= most_components(rows, p), "its k is past the limit")
     if "cross" in arrays or "pairs" in arrays:
         shapes |= {"cross": (q, q), "pairs": (q, q)}
     if "column_weights" in arrays:

@@ -16,6 +16,8 @@ def check_magnitudes(sums: DiagonalSums, settings: ModelSettings, p: int) -> Non
     spread = spreads(sums, center=settings.center)
     if not spread.max() < 1e150:
         raise DataError("The values are too large: their squares overflow float64. Rescale them.")
+    if settings.column_weights is None and spread.min() * min(1.0, sums.divisor**0.5) >= 1e-150:
+        return
     size = np.maximum(spread, EPS * np.abs(sums.mean))
     weighted = size * min(1.0, sums.divisor**0.5)  # the sums hold weight × value²
     faint = (size > 0) & (weighted < 1e-150)

@@ -19,30 +19,35 @@ def _column_notices(state: ModelState) -> Iterator[Notice]:
     def labels(mask: Array) -> list[str]:
         return [state.variables.label(column) for column in np.flatnonzero(mask).tolist()]
 
-    spreads = spectrum.spreads(state.sums, center=state.settings.center)[: state.p]
-    if state.settings.scale and (constant := labels(spectrum.is_constant(state.sums, spreads))):
+    if state.settings.scale and (constant := labels(spectrum.is_constant(state.sums, state.spreads))):
         yield Notice(
             "constant_columns",
             "Column {columns:listed} is constant, so `scale` leaves it as it is and it adds no variance.",
             columns=constant,
         )
-    variances = (spreads * state.factors) ** 2
-    floor = spectrum.rounding_level(state.spectrum.eigenvalues, state.p, state.settings.precision)
-    if state.significant[state.k - 1] == 0 and (faint := labels((variances > 0) & (variances <= floor))):
+    if faint := state.significant[state.k - 1] == 0 and labels(_is_faint(state)):
         yield Notice(
             "faint_columns",
             "Column {columns:listed} varies so much less than the others that whitening, regression and T² take it "
             "for rounding. Use `scale`, or `precision` exact.",
             columns=faint,
         )
-    incomplete = state.sums.observed[state.p :] < state.sums.weight * (1 - 1e-9)
-    if filled := list(compress(state.variables.targets, incomplete)):
+    whole = state.sums.weight * (1 - 1e-9)
+    if filled := (targets := state.variables.targets) and list(
+        compress(targets, state.sums.observed[state.p :] < whole)
+    ):
         yield Notice(
             "targets_filled",
             "Gaps in the target {targets:listed} were filled with its mean, which pulls the coefficients towards "
             "zero. `missing` drop would not.",
             targets=filled,
         )
+
+
+def _is_faint(state: ModelState) -> Array:
+    variances = (state.spreads * state.factors) ** 2
+    floor = spectrum.rounding_level(state.spectrum.known_values, state.p, state.settings.precision)
+    return (variances > 0) & (variances <= floor)
 
 
 def _spectrum_notices(state: ModelState) -> Iterator[Notice]:
@@ -56,7 +61,7 @@ def _spectrum_notices(state: ModelState) -> Iterator[Notice]:
         )
     if state.spectrum.total == 0:
         yield Notice("no_variance", "The data has no variance: every eigenvalue is 0, and the axes mean nothing.")
-    elif state.k < state.p and splits_a_tie(state.scree(), state.k):
+    elif state.k < state.p and splits_a_tie(state.leading_scree(), state.k):
         yield Notice(
             "tied_eigenvalues",
             "Eigenvalues {k} and {next} are within sampling error of each other, so the last axis kept is not well "

@@ -8,7 +8,8 @@ from pcastream.model.state import ModelState
 from pcastream.options import ModelSettings
 from pcastream.rows.grid import Coordinate, Grid
 from pcastream.rows.variables import Variables
-from pcastream.stats.sums import unpack_sums
+from pcastream.stats.merging import unpack_sums
+from pcastream.stats.spectrum import Spectrum
 
 _MOVED = {
     "pcastream.solution": ("Solution", "Recipe"),
@@ -32,4 +33,6 @@ def migrated(old: Any) -> ModelState:
     grid = grid and Grid(grid.dims, grid.shape, {name: Coordinate(**vars(c)) for name, c in grid.coords.items()})
     variables = Variables(**vars(old.variables) | {"grid": grid})
     sums = unpack_sums(vars(old.sums), vars(old.sums))
-    return ModelState(variables, sums, ModelSettings(**vars(old.recipe)), old.spectrum, old.sample)
+    held = vars(old.spectrum)
+    spectrum = Spectrum(held["eigenvalues"], held["axes"], len(held["axes"]), held["total"], held["residual"])
+    return ModelState(variables, sums, ModelSettings(**vars(old.recipe)), spectrum, old.sample)

@@ -39,7 +39,7 @@ def _pair(state: ModelState, x: int, y: int) -> list[int]:
 
 
 def _title(state: ModelState, component: int) -> str:
-    return f"PC{component + 1} ({state.scree().pve[component]:.1%})"
+    return f"PC{component + 1} ({state.leading_scree().pve[component]:.1%})"
 
 
 def plot_scree(state: ModelState, *, pve: bool = True, ax: Any = None) -> Any:
@@ -185,7 +185,7 @@ def _plot_maps(state: ModelState, pair: list[int], ax: Any) -> None:
     ax.set_axis_off()
     for place, component in enumerate(pair):
         cells = np.full(variables.width, np.nan)
-        cells[variables.positions[: state.p]] = state.spectrum.axes[component]
+        cells[variables.positions[: state.p]] = state.spectrum.first_axes(component + 1)[component]
         layers = np.moveaxis(cells.reshape(grid.shape), (rows, columns), (-2, -1)).reshape(
             -1, grid.shape[rows], grid.shape[columns]
         )
@@ -219,7 +219,7 @@ def _coordinate(grid: Any, axis: int) -> Array:
 
 
 def plot_regression(state: ModelState, *, k: int | None = None, ax: Any = None) -> Any:
-    ax, spreads = _axes(ax), np.sqrt(state.sums.squares())
+    ax, spreads = _axes(ax), np.sqrt(state.sums.squares)
     targets = np.where(spreads[state.p :] > 0, spreads[state.p :], 1)[:, None]
     _plot_bars(state, state.regression(k).coefficients * spreads[: state.p] / targets, state.variables.targets, ax)
     ax.set_xlabel("Standardised coefficient")

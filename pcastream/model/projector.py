@@ -42,7 +42,7 @@ class Projector:
         return self.k + diagnosis + self.options.predict * len(self.state.variables.targets)
 
     def scores(self, x: Any) -> Array:
-        linear_map = self.state.linear_map
+        linear_map = self.state.map_to(self.k)
         scores = linear_map.scores(x, self.k)
         if self.options.whiten:
             scores *= linear_map.whitening[: self.k]

@@ -24,6 +24,8 @@ from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
 from pcastream.stats import Array
 from pcastream.stats.analysis import Loadings, Regression
+from pcastream.stats.decomposition import MOST_VARIABLES
+from pcastream.stats.factor import FactorSums
 from pcastream.stats.monitoring import Contributions, Diagnosis
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree
@@ -102,7 +104,7 @@ class Model:
     @property
     def mean(self) -> Array:
         """Each variable's mean, (p,), whatever `center` is."""
-        return self._state.sums.mean[: self.p]
+        return self._state.sums.mean[: self.p].copy()
 
     @property
     def std(self) -> Array:
@@ -111,8 +113,13 @@ class Model:
 
     @property
     def eigenvalues(self) -> Array:
-        """All p eigenvalues, descending; only the leading k after an iterative fit."""
-        return _read_only(self._state.spectrum.eigenvalues)
+        """All p eigenvalues, descending; the leading k after an iterative fit, or above 8,192 variables.
+
+        At large p the first use takes a while, since a fit finds only those that it needs.
+        """
+        found = self._state.spectrum
+        is_wide = isinstance(self._state.sums, FactorSums) and self.p > MOST_VARIABLES
+        return _read_only(found.known_values[: self.k] if is_wide else found.eigenvalues)
 
     @property
     def components(self) -> Array:
@@ -226,7 +233,7 @@ class Model:
         values = given.matrix().astype(np.float64)
         if len(bad := np.argwhere(~np.isfinite(values))):
             raise DataError(f"The score at row {bad[0, 0]}, column {bad[0, 1]} is not finite. Leave that row out.")
-        rows = self._state.linear_map.rows(values, whiten=FLAG("whiten", whiten))
+        rows = self._state.map_to(values.shape[1]).rows(values, whiten=FLAG("whiten", whiten))
         if not np.isfinite(rows).all():
             raise DataError("The scores are too large: their rows overflow float64. Check them.")
         return rows[0] if given.single else rows
@@ -440,15 +447,14 @@ class Model:
             self._state = load_model(io.BytesIO(pickled["file"]), "The pickle").with_sample(sample)
 
     def __repr__(self) -> str:
-        explained = self.scree().cumulative[self.k - 1]
-        return f"Model(id={self.id!r}, n={self.n}, p={self.p}, k={self.k}, explained={explained:.1%})"
+        return f"Model(id={self.id!r}, n={self.n}, p={self.p}, k={self.k}, explained={self._state.explained:.1%})"
 
     def _repr_html_(self) -> str:
-        scree, variables = self.scree(), self._state.variables
+        scree, variables = self._state.leading_scree(), self._state.variables
         lines = "".join(
             f"<tr><th>PC{i + 1}</th><td>{scree.eigenvalues[i]:.6g}</td><td>{scree.pve[i]:.1%}</td>"
             f"<td>{scree.cumulative[i]:.1%}</td><td>{escape(variables.label(int(np.abs(axis).argmax())))}</td></tr>"
-            for i, axis in enumerate(self.components[:10])
+            for i, axis in enumerate(self._state.spectrum.first_axes(min(10, self.k)))
         )
         head = "<tr><th></th><th>eigenvalue</th><th>PVE</th><th>cumulative</th><th>largest loading</th></tr>"
         return f"<table><caption>{escape(repr(self))}</caption>{head}{lines}</table>"

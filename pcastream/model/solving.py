@@ -9,12 +9,13 @@ from pcastream.model.magnitudes import check_magnitudes
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
 from pcastream.rows.variables import Variables
+from pcastream.stats.merging import FullSums
 from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
-from pcastream.stats.sums import Sums
 
-# Finds the whole spectrum of the first p columns of the sums. operations/decompose.py supplies it.
-Decomposer = Callable[[Sums, ModelSettings, int], Spectrum]
+# Finds the spectrum of the first p columns of the sums, with at least k axes, or all of them.
+# operations/decompose.py supplies it.
+Decomposer = Callable[[FullSums, ModelSettings, int, int | None], Spectrum]
 
 
 def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None:
@@ -26,33 +27,34 @@ def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None
 
 
 def solve(
-    variables: Variables, sums: Sums, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
+    variables: Variables, sums: FullSums, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
 ) -> ModelState:
     """Check the sums, decompose them, and keep the components that `choice` asks for."""
     check_request(variables, settings, choice.k)
     if sums.n:
         sums.check_usable()
     check_magnitudes(sums, settings, variables.p)
-    return with_chosen_k(ModelState(variables, sums, settings, decompose(sums, settings, variables.p)), choice)
+    found = decompose(sums, settings, variables.p, choice.k if isinstance(choice.k, int) else None)
+    return with_chosen_k(ModelState(variables, sums, settings, found), choice)
 
 
 def chosen_k(state: ModelState, choice: DecomposeOptions) -> int:
     """The number of components for a count, a rule or a share of the variance."""
     if isinstance(choice.k, str):
-        state.full_sums("A rule for `k`")
+        state.need_full_sums("A rule for `k`")
         if choice.k == "gavish-donoho":
             state.need_rows("The rule gavish-donoho")
         return max(1, state.scree().suggested[choice.k])
     if choice.variance is not None:
         count = count_for(state.scree(), choice.variance)
         if count is None:
-            state.full_sums("So large a `variance`")
-        return count or state.p
+            state.need_full_sums("So large a `variance`")
+        return count or len(state.spectrum.eigenvalues)
     return choice.k or state.k
 
 
 def with_chosen_k(state: ModelState, choice: DecomposeOptions) -> ModelState:
     k, found = chosen_k(state, choice), state.spectrum
     if not state.has_full_sums:
-        found = replace(found, eigenvalues=found.eigenvalues[:k])
-    return replace(state, spectrum=found.leading(k))
+        found = replace(found, known_values=found.known_values[:k])
+    return replace(state, spectrum=found.with_k(k))

@@ -15,11 +15,13 @@ from pcastream.options import ModelSettings
 from pcastream.rows.pipeline import Pipeline, pipeline_for
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array, Packed, analysis, monitoring, spectrum
+from pcastream.stats.decomposition import decompose
 from pcastream.stats.linear_map import LinearMap
+from pcastream.stats.merging import FullSums
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
-from pcastream.stats.sums import DiagonalSums, Sums
+from pcastream.stats.sums import DiagonalSums
 
 ID_LENGTH = 16
 
@@ -29,7 +31,7 @@ class ModelState:
     """All that one fit found. It never changes, so what follows from it is cached here."""
 
     variables: Variables
-    sums: DiagonalSums  # full `Sums`, unless the fit was iterative
+    sums: DiagonalSums  # full ones, unless the fit was iterative
     settings: ModelSettings
     spectrum: Spectrum
     sample: Sample | None = None
@@ -41,7 +43,7 @@ class ModelState:
 
     @property
     def k(self) -> int:
-        return len(self.spectrum.axes)
+        return self.spectrum.k
 
     @property
     def n(self) -> int | None:
@@ -50,21 +52,27 @@ class ModelState:
     @property
     def has_full_sums(self) -> bool:
         """Whether it has every eigenvalue, and can be updated, merged and refitted."""
-        return isinstance(self.sums, Sums)
+        return isinstance(self.sums, FullSums)
 
     @property
     def std(self) -> Array:
         return spectrum.spreads(self.sums, center=True)[: self.p]
 
     @property
+    def spreads(self) -> Array:
+        """As `std`, but about zero if the model does not centre."""
+        return spectrum.spreads(self.sums, center=self.settings.center)[: self.p]
+
+    @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.sums.pack()[1].values()) + self.spectrum.axes.nbytes
+        return self.sums.nbytes + self.spectrum.known_axes.nbytes
 
     def contents(self) -> Packed:
         """All that affects an answer: what the file holds, and what the id hashes."""
         meta: dict[str, Any] = {"k": self.k, "total_variance": self.spectrum.total, "residual": self.spectrum.residual}
-        arrays = {"eigenvalues": self.spectrum.eigenvalues, "components": self.spectrum.axes}
-        return archive.joined((meta, arrays), self.variables.pack(), self.sums.pack(), pack_settings(self.settings))
+        arrays = {"eigenvalues": self.spectrum.eigenvalues, "components": self.spectrum.known_axes}
+        sums = self.sums.without_rows().pack()
+        return archive.joined((meta, arrays), self.variables.pack(), sums, pack_settings(self.settings))
 
     @cached_property
     def id(self) -> str:
@@ -72,7 +80,7 @@ class ModelState:
 
     def sums_hash(self) -> str:
         """A hash that two fits of the same rows share, whatever their k and scaling."""
-        return content_hash({"n": self.sums.n}, {"shift": self.sums.shift, "squares": self.sums.squares()})
+        return content_hash({"n": self.sums.n}, {"shift": self.sums.shift, "squares": self.sums.squares})
 
     def with_sample(self, sample: Sample | None) -> "ModelState":
         """A copy with another sample. The id stays, since the sample is no part of it."""
@@ -80,14 +88,20 @@ class ModelState:
         vars(twin).update({name: vars(self)[name] for name in ("id", "linear_map") if name in vars(self)})
         return twin
 
+    @property
+    def sample_of_rows(self) -> Sample | None:
+        """The sample, unless it holds only scores, which do not carry over to other axes."""
+        return None if self.sample is None or self.sample.projected else self.sample
+
     def sample_scores(self, k: int | None = None) -> Array:
         if self.sample is None:
             raise InputError(
                 "This model has no sample of rows: a merged, loaded or imported one, or one made from a covariance, "
-                "never has. Project some rows instead, or fit the source again."
+                "never has, and above 8,192 variables an update or a refit drops it. "
+                "Project some rows instead, or fit the source again."
             )
         rows, k = self.sample.rows, self.count(k)
-        return rows[:, :k] if self.sample.projected else self.linear_map.scores(rows[:, : self.p], k)
+        return rows[:, :k] if self.sample.projected else self.map_to(k).scores(rows[:, : self.p], k)
 
     @cached_property
     def factors(self) -> Array:
@@ -100,27 +114,46 @@ class ModelState:
 
     @cached_property
     def significant(self) -> Array:
-        """The eigenvalues, with 0 for each that may be rounding alone."""
-        values = self.spectrum.eigenvalues
+        """The leading eigenvalues, at least k of them, with 0 for each that may be rounding alone."""
+        return self._without_rounding(self.spectrum.known_values)
+
+    def _without_rounding(self, values: Array) -> Array:
         return np.where(values > spectrum.rounding_level(values, self.p, self.settings.precision), values, 0.0)
 
     @cached_property
     def linear_map(self) -> LinearMap:
+        """Onto the known axes. For a given number of them, use `map_to`."""
         shift, offset = self.sums.shift[: self.p], self.sums.offset[: self.p]
         fill = offset
         if not self.settings.center:
             shift, offset, fill = np.zeros(self.p), np.zeros(self.p), shift + offset
-        roots = np.sqrt(self.significant[: self.k])
-        return LinearMap(shift, offset, fill, self.factors, self.spectrum.axes, roots, self.settings.missing)
+        axes = self.spectrum.known_axes
+        roots = np.sqrt(self.significant[: len(axes)])
+        return LinearMap(shift, offset, fill, self.factors, axes, roots, self.settings.missing)
+
+    def map_to(self, k: int) -> LinearMap:
+        """A linear map that has at least k axes."""
+        return self.linear_map if k <= len(self.spectrum.known_axes) else self._map_with_null_axes
+
+    @cached_property
+    def _map_with_null_axes(self) -> LinearMap:
+        return replace(self.linear_map, axes=self.spectrum.axes, roots=np.sqrt(self.significant[: self.k]))
 
     @property
     def explained(self) -> float:
         """The share of the variance in the k components."""
-        return float(self.scree().cumulative[self.k - 1])
+        return float(self.leading_scree().cumulative[self.k - 1])
 
     def scree(self) -> Scree:
+        return self._scree(self.spectrum.eigenvalues, whole=self.has_full_sums or self.k == self.p)
+
+    def leading_scree(self) -> Scree:
+        """The scree of the k components and of the next, if there is one. It never waits for the others."""
+        return self._scree(self.spectrum.known_values[: self.k + 1], whole=False)
+
+    def _scree(self, values: Array, *, whole: bool) -> Scree:
         n = self.sums.effective_n if self.n else None
-        return scree(self.spectrum.eigenvalues, self.spectrum.total, self.p, n, center=self.settings.center)
+        return scree(values, self.spectrum.total, self.p, n, center=self.settings.center, whole=whole)
 
     def count(self, k: int | None) -> int:
         """`k`, or the model's own if it is None. Refuses more than the model has."""
@@ -132,14 +165,18 @@ class ModelState:
         if self.n is None:
             raise InputError(f"{what} needs the number of rows, and this model's covariance came without. Give `n`.")
 
-    def full_sums(self, what: str) -> Sums:
-        """The full sums, or a refusal that says that `what` needs them."""
-        if not isinstance(self.sums, Sums):
+    def need_full_sums(self, what: str) -> None:
+        if not self.has_full_sums:
             raise InputError(
                 f"{what} needs the full sums, and an iterative fit keeps only its leading components. "
                 "Fit the source again."
             )
-        return self.sums
+
+    def full_sums(self, what: str) -> FullSums:
+        """The sums as the model's file holds them, so that a loaded copy leads to the same numbers."""
+        self.need_full_sums(what)
+        assert isinstance(self.sums, FullSums)
+        return self.sums.without_rows()
 
     def _need_centre(self, what: str) -> None:
         if not self.settings.center:
@@ -154,18 +191,17 @@ class ModelState:
 
     def loadings(self, k: int | None = None) -> analysis.Loadings:
         k = self.count(k)
-        spreads = spectrum.spreads(self.sums, center=self.settings.center)[: self.p] * self.factors
-        return analysis.loadings(self.spectrum.axes[:k], self.linear_map.roots[:k], spreads)
+        return analysis.loadings(
+            self.spectrum.first_axes(k), np.sqrt(self.significant[:k]), self.spreads * self.factors
+        )
 
-    def with_axes(self, k: int) -> "ModelState":
+    def _with_axes(self, k: int) -> "ModelState":
         """This state if it has k axes or more, and otherwise one with all of them."""
         if k <= self.k:
             return self
         self.variables.check_count(k)
-        decompose = partial(
-            spectrum.decompose, self.full_sums("More components"), self.factors, center=self.settings.center
-        )
-        return self._remembered("whole", lambda: replace(self, spectrum=decompose()))
+        whole = partial(decompose, self.full_sums("More components"), self.factors, None, center=self.settings.center)
+        return self._remembered("whole", lambda: replace(self, spectrum=whole()))
 
     def regression(self, k: int | None) -> analysis.Regression:
         if not self.variables.targets:
@@ -173,7 +209,7 @@ class ModelState:
         count = k or self.k
 
         def compute() -> analysis.Regression:
-            linear_map = self.with_axes(count).linear_map
+            linear_map = self._with_axes(count).linear_map  # an axis that it lacks has no variance, and adds nothing
             return analysis.regression(
                 self.full_sums("A regression"), self.factors, linear_map.axes[:count], linear_map.whitening[:count]
             )
@@ -198,14 +234,14 @@ class ModelState:
             t2 = monitoring.t2_limit(used, n, alpha)
             if k == self.p or not self.has_full_sums:
                 return t2, None
-            dropped = self.significant[k:]
+            dropped = self._without_rounding(self.spectrum.eigenvalues)[k:]
             if dropped.any():
                 return t2, monitoring.q_limit(dropped[dropped > 0], alpha)
             # The fitted rows leave no residual, so any residual beyond rounding is a departure.
-            return t2, float(self.spectrum.eigenvalues[0]) * (1e-6 if self.settings.precision == "fast" else 1e-12)
+            return t2, float(self.significant[0]) * (1e-6 if self.settings.precision == "fast" else 1e-12)
 
         return self._remembered(("limits", k, alpha), compute)
 
     def diagnose(self, z: Array, k: int, alpha: float) -> monitoring.Diagnosis:
         """Diagnose rows that the linear map has standardised."""
-        return monitoring.diagnose(z, self.spectrum.axes[:k], self.linear_map.whitening[:k], *self.limits(k, alpha))
+        return monitoring.diagnose(z, self.spectrum.first_axes(k), self.map_to(k).whitening[:k], *self.limits(k, alpha))

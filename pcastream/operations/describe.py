@@ -28,9 +28,9 @@ def describe_scree(store: ModelStore, model: str | None) -> tuple[ScreeAnswer, i
     """The scree, and the number of variables. It reads no p×p array."""
     meta, found = store.scree(model)
     notices = []
-    if absent := meta["p"] - len(found.eigenvalues):
+    if not found.suggested:
         text = "An iterative fit finds only the leading eigenvalues. The other {count:,} are absent."
-        notices.append(Notice("eigenvalues_absent", text, count=absent))
+        notices.append(Notice("eigenvalues_absent", text, count=meta["p"] - len(found.eigenvalues)))
     else:
         notices += kaiser_notices(meta["n"] or None, meta["p"])
     answer = ScreeAnswer(meta["id"], meta["n"] or None, meta["k"], **vars(found), **warned(notices, always=False))
@@ -42,7 +42,7 @@ def describe_sample(store: ModelStore, model: str | None, k: int | None) -> Samp
     scores, found = state.sample_scores(k), state.sample
     assert found is not None
     rows = found.positions if found.row_numbers is None else found.row_numbers
-    return SampleAnswer(state.id, rows, scores, state.scree().pve[: scores.shape[1]], found.label, found.labels)
+    return SampleAnswer(state.id, rows, scores, state.leading_scree().pve[: scores.shape[1]], found.label, found.labels)
 
 
 def describe_loadings(store: ModelStore, model: str | None, k: int | None) -> LoadingsAnswer:

@@ -8,7 +8,7 @@ from pcastream.disk.hashing import digest
 from pcastream.errors import Notice, counted
 from pcastream.model.notices import choice_notices
 from pcastream.operations.answers import PlanAnswer, table_answer, warned
-from pcastream.operations.decompose import decomposer
+from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outcome
 from pcastream.operations.fit_cache import FitCache
 from pcastream.operations.fit_setup import FitSetup
@@ -16,6 +16,7 @@ from pcastream.operations.labels import finished_sample
 from pcastream.options import FitOptions
 from pcastream.rows.land import LAND
 from pcastream.sources.source import Source
+from pcastream.sources.storage.memory import memory_limit
 
 
 def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outcome:
@@ -32,8 +33,8 @@ def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outco
         else:
             found, rows_read = setup.method.run(env.progress)
 
-    state = method.solve(found, setup.settings_for(found.variables), setup.options, decomposer(setup.options, env))
-    sample, read_labels = finished_sample(setup, found, env)
+    state = method.solve(found, setup.settings_for(found.variables), setup.options, Decomposition(setup.options, env))
+    sample, read_labels = finished_sample(setup, found, method.sample(found, state), env)
     if read_labels:
         rows_read = rows_read or found.fit.rows
     notices += setup.settings_notices + counted(found.fit.counts + Counter({LAND: len(found.land)}))
@@ -59,13 +60,13 @@ def plan_fit(data: Any, options: Mapping[str, Any], env: Environment) -> PlanAns
     return PlanAnswer(
         dry_run=True,
         cached=cached,
-        method=method.name,
+        method=method.reported_name,
         rows=source.rows,
         p=variables.p,
         shards=len(source.shards),
         block_rows=method.block_rows(),
         threads=plan.threads,
-        memory=plan.memory,
+        memory=memory_limit(setup.options.memory),
         peak=plan.peak,
         table=table_answer(source.schema.reading, variables),
         **warned(setup.notices()),

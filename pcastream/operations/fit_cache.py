@@ -14,7 +14,7 @@ from pcastream.disk import archive
 from pcastream.disk.hashing import digest
 from pcastream.errors import Error, Notice
 from pcastream.methods.base import Checkpoint, Method
-from pcastream.methods.choosing import METHODS, choose_method
+from pcastream.methods.choosing import METHODS
 from pcastream.operations.fit_setup import FitSetup
 from pcastream.options import FitOptions, ModelSettings, ReadOptions, SumOptions
 from pcastream.rows.land import without_land
@@ -70,7 +70,7 @@ class FitCache:
                 continue
             found, meta = entry
             if (
-                choose_method(self._options.method, found.variables.p + len(found.land)) is method
+                self._would_run(method, found)
                 and method.can_reuse(found, self._options)
                 and self._still_holds(found, meta, whole=True)
                 and meta["settings"] == self._resolved_key(method, found)
@@ -83,6 +83,10 @@ class FitCache:
                 )
         return None
 
+    def _would_run(self, method: type[Method], found: Checkpoint) -> bool:
+        is_plain = self._options.method == method.name or method.always_suits(found.variables.p + len(found.land))
+        return is_plain or type(self._setup.method) is method
+
     def furthest_checkpoint(self) -> Checkpoint | None:
         """The one that covers the most rows, of those that the method can go on from."""
         method, names = self._setup.method, [self._prefix]
@@ -93,14 +97,15 @@ class FitCache:
         usable = [
             found
             for found, meta in filter(None, (self._read(name, type(method)) for name in names))
-            if self._still_holds(found, meta, whole=False)
+            if method.can_resume(found)
+            and self._still_holds(found, meta, whole=False)
             and without_land(method.inputs.variables, found.land).has_columns_of(found.variables)
         ]
         return max(usable, key=lambda found: found.fit.rows, default=None)
 
     def offer(self, found: Checkpoint, settled: bool) -> None:
         """Keep a checkpoint of a running fit, if one is due."""
-        size = found.fit.sums.second.nbytes + found.fit.sample.rows.nbytes
+        size = found.fit.sums.nbytes + found.fit.sample.rows.nbytes
         due = time.monotonic() - self._saved_at > _WORK_FOR_EACH_CHECKPOINT * (size / _WRITE_SPEED + _WRITE_LATENCY)
         # Keep the checkpoint at the last full chunk: the next append resumes from it.
         shard, prefix = self._source.shards[-1], found.prefixes[-1]
@@ -137,7 +142,6 @@ class FitCache:
         meta, arrays = archive.joined(found.variables.pack(), found.fit.pack(), ({}, {"land": found.land}))
         meta |= {
             "key": self._key,
-            "method": setup.method.name,
             "prefixes": found.prefixes,
             "notices": [notice.packed() for notice in setup.resolver.notices],
             "reading": setup.source.schema.reading,
@@ -159,7 +163,7 @@ class FitCache:
     def _read(self, name: str, method: type[Method]) -> tuple[Checkpoint, dict[str, Any]] | None:
         try:
             meta, arrays = self._cache.read(name) or ({}, {})
-            if (meta["key"], meta["method"]) != (self._key, method.name):
+            if meta["key"] != self._key:
                 return None
             if "sample" not in meta:
                 sample = Sample(arrays["sample_positions"], arrays["sample_rows"])

@@ -49,8 +49,7 @@ class FitSetup:
             latitude_weights(variables.grid)
         check_request(variables, options, options.k)
         label = self.label if isinstance(self.label, int) else None
-        data = FitInput(source, variables, options, self.settings_for, weights, label, may_have_land)
-        return choose_method(options.method, variables.p)(data)
+        return choose_method(FitInput(source, variables, options, self.settings_for, weights, label, may_have_land))
 
     def notices(self) -> list[Notice]:
         """What is known before any row is read."""

@@ -23,7 +23,6 @@ from pcastream.sources.conventions.imported import IMPORTED, imported_attributes
 from pcastream.sources.finding import is_store
 from pcastream.sources.opening import open_for, open_node, open_source
 from pcastream.sources.shards.base import Selection
-from pcastream.sources.source import Source
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 from pcastream.stats.values import dense
@@ -40,12 +39,6 @@ def _stored_schema(out: Path) -> Schema:
     if not (is_store(location.children()) and (node := open_node(location)) and IMPORTED in node.attrs):
         raise SourceError(f"{quoted(str(out))} was not written by `pcastream import`, so it cannot be extended here.")
     return open_source(out, ReadOptions(), PathPolicy()).schema
-
-
-def _dtype(source: Source) -> Any:
-    """The type that holds every shard's values; None where only the values can tell."""
-    dtypes = [shard.dtype for shard in source.shards]
-    return None if source.na or any(dtype is None for dtype in dtypes) else np.result_type(*dtypes).newbyteorder("=")
 
 
 def import_source(data: Any, path: str, given: Mapping[str, Any], env: Environment, *, append: bool) -> ImportAnswer:
@@ -69,7 +62,7 @@ def import_source(data: Any, path: str, given: Mapping[str, Any], env: Environme
             f"{len(columns):,} columns are chosen, and the store has {variables.p:,}. Choose the same ones."
         )
 
-    p, dtype = len(columns), _dtype(source)
+    p, dtype = len(columns), source.dtype
     buffers = 5 * max(_CHUNK_BYTES, 8 * p)
     needs = MemoryNeeds(max(1, min(16384, (1 << 19) // p)), thread=lambda _: 0, driver=buffers, output=8 * p)
     mapper = RowMapper(source, Selection(columns, judges_edges=True), {}, needs, options)

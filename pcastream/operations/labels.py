@@ -16,9 +16,9 @@ from pcastream.stats import Array
 from pcastream.stats.sample import Sample
 
 
-def finished_sample(setup: FitSetup, found: Checkpoint, env: Environment) -> tuple[Sample, bool]:
+def finished_sample(setup: FitSetup, found: Checkpoint, sample: Sample, env: Environment) -> tuple[Sample, bool]:
     """The sample as the model keeps it, and whether the label's column had to be read for it."""
-    sample, label, was_read = found.fit.sample, setup.options.label, False
+    label, was_read = setup.options.label, False
     sample = replace(sample, row_numbers=_row_numbers(setup.source, found))
     if label is None:
         return replace(sample, labels=None), False

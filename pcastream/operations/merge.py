@@ -9,12 +9,12 @@ from pcastream.errors import DataError, InputError, Notice, listed
 from pcastream.model.settings import settings_difference
 from pcastream.model.solving import solve
 from pcastream.model.state import ModelState
-from pcastream.operations.decompose import decomposer
+from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.options import DecomposeOptions, RunOptions
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
-from pcastream.stats.sums import Sums, merge
+from pcastream.stats.merging import FullSums
 
 
 def _order_of(first: Variables, other: Variables) -> "Array | None":
@@ -44,7 +44,7 @@ def _order_of(first: Variables, other: Variables) -> "Array | None":
     return ascending[np.searchsorted(other.positions[ascending], cells)]
 
 
-def comparable_sums(first: ModelState, other: ModelState) -> Sums:
+def comparable_sums(first: ModelState, other: ModelState) -> FullSums:
     """The sums of `other` with the columns of `first`. Refuses models that describe different things."""
     try:
         order, settings = _order_of(first.variables, other.variables), other.settings
@@ -63,14 +63,14 @@ def merge_models(states: Sequence[ModelState], running: RunOptions, env: Environ
     if not states:
         raise InputError("There are no models to merge. Give some.")
     for state in states:
-        state.full_sums("A merge")
+        state.need_full_sums("A merge")
         state.need_rows("A merge")
     first = states[0]
-    sums = merge(*(comparable_sums(first, state) for state in states))
+    decompose = Decomposition(running, env, sum(state.nbytes for state in states), cached=False)
+    sums = decompose.merged(*(comparable_sums(first, state) for state in states))
     fast = any(state.settings.precision == "fast" for state in states)
     settings = replace(first.settings, precision="fast" if fast else "exact")
     markers = tuple(sorted({marker for state in states for marker in state.variables.na}))
-    decompose = decomposer(running, env, sum(state.nbytes for state in states), cached=False)
     found = solve(
         replace(first.variables, na=markers), sums, settings, DecomposeOptions(k=max(s.k for s in states)), decompose
     )

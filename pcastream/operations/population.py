@@ -9,7 +9,7 @@ import numpy as np
 from pcastream.errors import DataError, Notice, OptionError
 from pcastream.model.notices import choice_notices
 from pcastream.model.solving import solve
-from pcastream.operations.decompose import decomposer
+from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.options import (
     ColumnOptions,
@@ -33,7 +33,7 @@ from pcastream.stats.spectrum import covariance_sums
 
 def fit_covariance(sigma: Any, options: Mapping[str, Any], env: Environment) -> Outcome:
     """`options` may have `mean` and `n`, and the options that choose the components."""
-    paths, decompose = env.paths, decomposer(RunOptions.among(options), env)
+    paths, decompose = env.paths, Decomposition(RunOptions.among(options), env)
     given = {name: value for name, value in options.items() if name not in RunOptions.declared() and value is not None}
     mean, n = given.pop("mean", None), given.pop("n", None)
     reading = ReadOptions.parse({name: given.pop(name) for name in ReadOptions.declared() if name in given})

@@ -9,7 +9,7 @@ from pcastream.model.notices import choice_notices
 from pcastream.model.settings import settings_difference
 from pcastream.model.solving import chosen_k, solve, with_chosen_k
 from pcastream.model.state import ModelState
-from pcastream.operations.decompose import decomposer
+from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.options import DecomposeOptions, RunOptions, ScaleSettings
 from pcastream.sources.columns.per_column import column_weights
@@ -23,14 +23,14 @@ def refit(state: ModelState, options: Mapping[str, Any], env: Environment) -> Ou
             f"A refit reads no data, so it cannot take {listed(unread)}. "
             f"It takes: {', '.join(DecomposeOptions.declared())}."
         )
-    choice, decompose = DecomposeOptions.parse(given), decomposer(RunOptions.among(options), env, state.nbytes)
+    choice, decompose = DecomposeOptions.parse(given), Decomposition(RunOptions.among(options), env, state.nbytes)
     changes = {name: getattr(choice, name) for name in ScaleSettings.declared() if given.get(name) is not None}
     notices = choice_notices(state, choice.k)
     if "column_weights" in given:  # None removes them
         changes["column_weights"] = column_weights(choice.column_weights, state.variables, env.paths, notices)
     settings = replace(state.settings, **changes)
     if choice.k is None and choice.variance is None:
-        choice = replace(choice, k=state.p if "k" in given and state.has_full_sums else state.k)
+        choice = replace(choice, k=len(state.spectrum.eigenvalues) if "k" in given else state.k)
     same = not settings_difference(settings, state.settings)
     if same and chosen_k(state, choice) <= state.k:
         return Outcome(with_chosen_k(state, choice), notices)
@@ -38,5 +38,5 @@ def refit(state: ModelState, options: Mapping[str, Any], env: Environment) -> Ou
     if not settings.center:
         state.need_rows("`center` false")
     found = solve(state.variables, sums, settings, choice, decompose)
-    turned = found.spectrum.aligned(state.spectrum.axes) if same else found.spectrum
-    return Outcome(replace(found, spectrum=turned, sample=state.sample), notices)
+    turned = found.spectrum.aligned(state.spectrum) if same else found.spectrum
+    return Outcome(replace(found, spectrum=turned, sample=state.sample_of_rows), notices)

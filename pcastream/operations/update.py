@@ -10,18 +10,20 @@ import numpy as np
 from pcastream.engine.runners import cluster_notices
 from pcastream.errors import ConflictError, DataError, Notice, counted
 from pcastream.methods.base import FitInput, PartialFit
+from pcastream.methods.covariance.factor import FactorMethod
 from pcastream.methods.covariance.method import CovarianceMethod
-from pcastream.model.solving import Decomposer, solve
+from pcastream.model.solving import solve
 from pcastream.model.state import ModelState
-from pcastream.operations.decompose import decomposer
+from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outcome
 from pcastream.operations.merge import comparable_sums
 from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_for
 from pcastream.stats.fading import FadingMeans
+from pcastream.stats.merging import FullSums, aged
 from pcastream.stats.sample import Sample, merge_samples, sample_size
-from pcastream.stats.sums import Sums, append_sums, decay
+from pcastream.stats.sums import decay
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,27 +33,30 @@ class Increment:
     base: ModelState
     fit: PartialFit
     notices: list[Notice]
-    decompose: Decomposer
+    decompose: Decomposition
 
     def added_to(self, state: ModelState) -> Outcome:
         if state is not self.base and state.id != self.base.id:
             self._check_alike(state)
-        assert isinstance(self.fit.sums, Sums)
-        sums = append_sums(state.full_sums("An update"), self.fit.sums, decay(state.settings.half_life, self.fit.rows))
-        if self.fit.fading and (half_life := state.settings.half_life):
+        assert isinstance(self.fit.sums, FullSums)
+        before, half_life = state.full_sums("An update"), state.settings.half_life
+        sums = self.decompose.merged(aged(before, decay(half_life, self.fit.rows)), self.fit.sums)
+        if self.fit.fading and half_life:
             with np.errstate(all="ignore"):  # the model's last row comes just before the new row 0
-                sums = (
-                    FadingMeans.of_sums(state.full_sums("An update"), -1 / half_life)
-                    .merged(self.fit.fading)
-                    .restored(sums)
-                )
+                sums = FadingMeans.of_sums(before, -1 / half_life).merged(self.fit.fading).restored(sums)
         found = solve(state.variables, sums, state.settings, DecomposeOptions(k=state.k), self.decompose)
-        spectrum, sample = found.spectrum.aligned(state.spectrum.axes), state.sample and self._joined(state.sample)
-        return Outcome(replace(found, spectrum=spectrum, sample=sample), self.notices, self.fit.rows)
+        sample = state.sample_of_rows and self._joined(state.sample_of_rows)
+        return Outcome(
+            replace(found, spectrum=found.spectrum.aligned(state.spectrum), sample=sample), self.notices, self.fit.rows
+        )
 
     def _check_alike(self, state: ModelState) -> None:
         with suppress(DataError):
-            if comparable_sums(state, self.base) is self.base.sums and state.has_full_sums and state.n is not None:
+            if (
+                comparable_sums(state, self.base) is self.base.sums.without_rows()
+                and state.has_full_sums
+                and state.n is not None
+            ):
                 return
         raise ConflictError("The name moved to another kind of model while the rows were read. Send them again.")
 
@@ -63,7 +68,7 @@ class Increment:
 
 def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: Environment) -> Increment:
     options = UpdateOptions.parse(given)
-    state.full_sums("An update")
+    state.need_full_sums("An update")
     state.need_rows("An update")
     env.check_quick(slow=state.p > QUICK_VARIABLES)
     source = open_for(state.variables, data, options, env.paths)
@@ -84,10 +89,11 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
         rows_before=max(sampled, state.sums.n),
         held=2 * state.nbytes + 4 * 8 * state.p * sample_size(state.p),  # the old and new sums, and their samples
     )
-    fit = CovarianceMethod(new_rows).run(env.progress)[0].fit
+    few = FactorMethod(new_rows)
+    fit = (CovarianceMethod(new_rows) if few.most_rows is None else few).run(env.progress)[0].fit
     notices = [*variables.matching_notices(source.schema), *resolver.notices, *counted(fit.counts)]
     notices += cluster_notices(source, options)
     if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:
         text = "The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`."
         notices.append(Notice("rows_not_weighted", text))
-    return Increment(state, fit, notices, decomposer(options, env, cached=False))
+    return Increment(state, fit, notices, Decomposition(options, env, cached=False))

@@ -24,11 +24,15 @@ def unmasked(values: Any) -> Array:
     return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
 
 
+def is_consecutive(columns: Array) -> bool:
+    count = len(columns)
+    return bool(count and columns[-1] - columns[0] == count - 1 and (columns[1:] > columns[:-1]).all())
+
+
 def take_columns(values: Any, columns: Array) -> Any:
     """values[:, columns], with no copy where the columns are consecutive."""
-    count = len(columns)
-    if count and columns[-1] - columns[0] == count - 1 and (count < 3 or (np.diff(columns) == 1).all()):
-        return values if count == values.shape[1] else values[:, columns[0] : columns[-1] + 1]
+    if is_consecutive(columns):
+        return values if len(columns) == values.shape[1] else values[:, columns[0] : columns[-1] + 1]
     return values.take(columns, axis=1) if isinstance(values, np.ndarray) else values[:, columns]
 
 

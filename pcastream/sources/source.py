@@ -54,6 +54,26 @@ class Source:
         counts = [shard.rows for shard in self.shards]
         return None if None in counts else sum(filter(None, counts))
 
+    def most_rows(self, limit: int) -> int | None:
+        """A bound on its rows, found with little reading. None if that is unknown, or past the limit."""
+        total = 0
+        for shard in self.shards:
+            if (rows := shard.most_rows(limit - total)) is None:
+                return None
+            total += rows
+        return total
+
+    @property
+    def dtype(self) -> Any:
+        """The type that holds every shard's values; None where only the values can tell."""
+        dtypes = {shard.dtype for shard in self.shards}
+        return None if self.na or any(one is None for one in dtypes) else np.result_type(*dtypes).newbyteorder("=")
+
+    @property
+    def cell_bytes(self) -> int:
+        """The most that one value takes in a dense batch."""
+        return 8 if (dtype := self.dtype) is None else int(dtype.itemsize)
+
     @property
     def identities(self) -> list[str] | None:
         """None if any shard lives in this process alone."""

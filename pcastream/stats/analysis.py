@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pcastream.stats import Array
-from pcastream.stats.sums import Sums
+from pcastream.stats.merging import FullSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +33,13 @@ def loadings(axes: Array, roots: Array, spreads: Array) -> Loadings:
     return Loadings(correlation, 100 * axes**2, correlation**2)
 
 
-def regression(sums: Sums, factors: Array, axes: Array, whitening: Array) -> Regression:
+def regression(sums: FullSums, factors: Array, axes: Array, whitening: Array) -> Regression:
     """Least squares of the columns past the first p on the scores, which are uncorrelated."""
     p = len(factors)
-    covariance = sums.scatter()[p:, :p] / sums.divisor
+    covariance = sums.target_scatter(p) / sums.divisor
     to_white_scores = axes * factors * whitening[:, None]
     slopes = covariance @ to_white_scores.T
     coefficients = slopes @ to_white_scores
-    variances = sums.squares()[p:] / sums.divisor
+    variances = sums.squares[p:] / sums.divisor
     r2 = np.divide((slopes**2).sum(1), variances, out=np.zeros_like(variances), where=variances > 0)
     return Regression(coefficients, sums.mean[p:] - coefficients @ sums.mean[:p], np.minimum(r2, 1.0))

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pcastream.stats import Array
-from pcastream.stats.sums import Sums
+from pcastream.stats.factor import FactorSums
+from pcastream.stats.merging import FullSums
 from pcastream.stats.values import dense
 
 _VANISHED = 1e-250  # the weight that such a column keeps, which marks it as having had values
@@ -38,7 +39,7 @@ class FadingMeans:
         return found
 
     @classmethod
-    def of_sums(cls, sums: Sums, log_factor: float) -> "FadingMeans":
+    def of_sums(cls, sums: FullSums, log_factor: float) -> "FadingMeans":
         return cls(sums.mean, np.log2(np.maximum(sums.observed, _VANISHED)) + log_factor)
 
     def merged(self, other: "FadingMeans") -> "FadingMeans":
@@ -47,17 +48,18 @@ class FadingMeans:
         share = np.divide(theirs, mine + theirs, out=np.zeros_like(theirs), where=theirs > 0)
         return FadingMeans(np.where(mine > 0, self.mean + share * (other.mean - self.mean), other.mean), total)
 
-    def restored(self, sums: Sums) -> Sums:
+    def restored(self, sums: FullSums) -> FullSums:
         """The sums, with each vanished column made constant at its mean."""
         gone = has_vanished(sums.observed) & np.isfinite(self.log_weight)
-        if sums.pairs is None or sums.cross is None or not gone.any():
+        if not (sums.has_gaps and gone.any()):
             return sums
+        sums = replace(sums, shift=np.where(gone, self.mean, sums.shift), first=sums.first * ~gone)
+        if isinstance(sums, FactorSums):
+            return replace(sums, second=sums.second * ~gone, column_weight=np.where(gone, _VANISHED, sums.observed))
+        assert sums.pairs is not None and sums.cross is not None
         live = np.outer(~gone, ~gone)
         pairs = sums.pairs * live + np.diag(gone * _VANISHED)
-        shift = np.where(gone, self.mean, sums.shift)
-        return replace(
-            sums, shift=shift, first=sums.first * ~gone, second=sums.second * live, cross=sums.cross * live, pairs=pairs
-        )
+        return replace(sums, second=sums.second * live, cross=sums.cross * live, pairs=pairs)
 
 
 def has_vanished(observed: Array) -> Array:

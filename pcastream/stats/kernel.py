@@ -15,7 +15,7 @@ _BYTE_TILE = 1024
 _DENSE_ABOVE = 0.07
 # SciPy makes its product sparse before it is made dense, so only this much of it is made at a time.
 SPARSE_BAND_CELLS = 1 << 18
-_FAINT = 1e-305
+FAINT = 1e-305
 # NumPy mirrors syrk's triangle column by column, which thrashes the cache when rows are a power of two apart.
 _PADDING = 16
 # NumPy copies runs shorter than its buffer before it subtracts, which triples the time for a tile held by column.
@@ -97,7 +97,7 @@ class Kernel:
             return None
         if dtype is np.float64 and len(silent := np.flatnonzero(second.diagonal() == 0)):
             # Squares that underflowed must not pass for a constant column.
-            second[silent, silent] = _FAINT * u[:, silent].any(0)
+            second[silent, silent] = FAINT * u[:, silent].any(0)
         return Sums(rows, *weight_totals(rows, weights), shift.astype(np.float64), first.astype(np.float64), second)
 
     def _byte_sums(self, x: Array) -> Sums:

@@ -19,7 +19,7 @@ _EMPTY = 2**64 - 1
 
 
 def sample_size(p: int) -> int:
-    return max(1, min(_MOST_ROWS, _MOST_CELLS // p))
+    return max(1, min(_MOST_ROWS, _MOST_CELLS // max(1, p)))
 
 
 def likely_rank_limit(rows: int | None, size: int) -> int:
@@ -29,10 +29,10 @@ def likely_rank_limit(rows: int | None, size: int) -> int:
 
 def chosen(positions: Array, size: int) -> Array:
     """Those of these positions that a sample would hold, in order."""
-    return np.sort(positions[np.argsort(_ranks(positions))[:size]])
+    return np.sort(positions[np.argsort(position_hashes(positions))[:size]])
 
 
-def _ranks(positions: Array) -> Array:
+def position_hashes(positions: Array) -> Array:
     """SplitMix64: a bijection, so no two positions tie."""
     z = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for bits, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -56,16 +56,43 @@ class Sample:
 class Sampler:
     """Keeps the best `size` rows of those offered, and copies only rows that get in."""
 
-    def __init__(self, size: int, width: int, rank_limit: int = _EMPTY, *, complete_only: bool = False) -> None:
+    def __init__(self, size: int, rank_limit: int = _EMPTY, *, complete_only: bool = False) -> None:
+        self._size, self._rank_limit, self._complete_only = size, rank_limit, complete_only
+        self._first: Sample | None = None  # the only offer so far, if all of its rows got in
+        self._slots: _Slots | None = None
+
+    def offer(self, positions: Array, x: Any, labels: "Array | None" = None, *, copy: bool = True) -> None:
+        """`positions` ascend. Without `copy`, the sample may share the memory of `x`."""
+        takes_all = len(positions) <= self._size and self._rank_limit == _EMPTY and not self._complete_only
+        if takes_all and not (self._first or self._slots):
+            rows = np.array(dense(x), np.float64, copy=copy or None, order="C")
+            self._first = Sample(positions, rows, None if labels is None or not len(labels) else shortened(labels))
+            return
+        self._slots = self._slots or _Slots(self._size, x.shape[1], self._rank_limit, self._complete_only)
+        if first := self._first:
+            self._first = None
+            self._slots.offer(first.positions, first.rows, first.labels)
+        self._slots.offer(positions, x, labels)
+
+    def finish(self, width: int) -> Sample:
+        return (
+            self._slots.sample() if self._slots else self._first or Sample(np.zeros(0, np.int64), np.zeros((0, width)))
+        )
+
+
+class _Slots:
+    """Room for the rows of a sample, in no order."""
+
+    def __init__(self, size: int, width: int, rank_limit: int, complete_only: bool) -> None:
         self._rank_limit, self._complete_only = np.uint64(rank_limit), complete_only
         self._positions = np.zeros(size, np.int64)
         self._ranks = np.full(size, _EMPTY, np.uint64)
         self._rows = zeros(size, width)
         self._labels: Array | None = None
 
-    def offer(self, positions: Array, x: Any, labels: "Array | None" = None) -> None:
+    def offer(self, positions: Array, x: Any, labels: "Array | None") -> None:
         size = len(self._ranks)
-        ranks = _ranks(positions)
+        ranks = position_hashes(positions)
         candidates = np.flatnonzero(ranks < min(self._rank_limit, self._ranks.max()))
         if self._complete_only and len(candidates):
             groups = np.array_split(candidates, -(-len(candidates) // size))
@@ -82,7 +109,7 @@ class Sampler:
             self._labels = np.empty(size, object) if self._labels is None else self._labels
             self._labels[free] = shortened(labels[entering])
 
-    def finish(self) -> Sample:
+    def sample(self) -> Sample:
         used = np.flatnonzero(self._ranks < _EMPTY)
         order = used[np.argsort(self._positions[used])]
         return Sample(self._positions[order], self._rows[order], None if self._labels is None else self._labels[order])
@@ -91,10 +118,10 @@ class Sampler:
 def merge_samples(*samples: Sample, size: int) -> Sample:
     """The sample of all their rows. It has labels only if each of them has."""
     labelled = all(sample.labels is not None or not len(sample.positions) for sample in samples)
-    sampler = Sampler(size, samples[0].rows.shape[1])
+    sampler = Sampler(size)
     for sample in samples:
-        sampler.offer(sample.positions, sample.rows, sample.labels if labelled else None)
-    return sampler.finish()
+        sampler.offer(sample.positions, sample.rows, sample.labels if labelled else None, copy=False)
+    return sampler.finish(samples[0].rows.shape[1])
 
 
 def shortened(labels: Array) -> Array:

@@ -32,26 +32,24 @@ def splits_a_tie(found: Scree, k: int) -> bool:
     return bool(found.eigenvalues[k - 1] - found.eigenvalues[k] < found.errors[k - 1])
 
 
-def scree(eigenvalues: Array, total: float, p: int, n: float | None, *, center: bool) -> Scree:
-    """`n` is the effective number of rows. The rules need all p eigenvalues."""
+def scree(eigenvalues: Array, total: float, p: int, n: float | None, *, center: bool, whole: bool) -> Scree:
+    """`n` is the effective number of rows. The rules apply only if the eigenvalues are `whole`: any others are 0."""
     pve = np.minimum(eigenvalues / total, 1.0) if total else np.zeros_like(eigenvalues)
     errors = None if n is None else eigenvalues * np.sqrt(2 / n)
     suggested = {}
-    if len(eigenvalues) == p:
+    if whole:
         suggested["kaiser"] = int((pve > (1 + 1e-12) / p).sum())
-        rank = (
-            p if n is None else min(p, max(1, round(n - center)))
-        )  # the stick has a piece for each nonzero eigenvalue
+        # The stick has a piece for each nonzero eigenvalue.
+        rank = p if n is None else min(p, max(1, round(n - center)))
         pieces = np.cumsum(1 / np.arange(rank, 0, -1))[::-1] / rank
         suggested["broken-stick"] = int(np.logical_and.accumulate(pve[:rank] > pieces * (1 + 1e-12)).sum())
         if n is not None:
-            suggested["gavish-donoho"] = _gavish_donoho(eigenvalues, max(1.0, n - center))
+            suggested["gavish-donoho"] = _gavish_donoho(eigenvalues, p, max(1.0, n - center))
     return Scree(eigenvalues, pve, np.minimum(np.cumsum(pve), 1.0), total, errors, suggested)
 
 
-def _gavish_donoho(eigenvalues: Array, rows: float) -> int:
+def _gavish_donoho(eigenvalues: Array, p: int, rows: float) -> int:
     """The optimal hard threshold for noise of unknown size, which the median eigenvalue measures."""
-    p = len(eigenvalues)
     rank = min(p, round(rows))
     aspect = rank / max(p, rows)
     known_noise = 2 * (aspect + 1) + 8 * aspect / (aspect + 1 + np.sqrt(aspect**2 + 14 * aspect + 1))

@@ -1,41 +1,88 @@
-"""Sums to eigenvalues and axes."""
+"""Eigenvalues and axes, and the scaling of the matrix that they are of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pcastream.errors import DataError
 from pcastream.stats import EPS, Array
+from pcastream.stats.sample import position_hashes
 from pcastream.stats.sums import DiagonalSums, Sums
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    eigenvalues: Array  # descending: all p, or the leading ones after an iterative fit
-    axes: Array  # one unit row for each component kept
+    """The eigenvalues, and k axes. What is costly and seldom wanted is found when it is first asked for."""
+
+    known_values: Array  # descending: all of them, or the leading ones
+    known_axes: Array  # unit rows. With few rows of data, there may be fewer than k
+    k: int
     total: float  # the trace, so it counts absent eigenvalues too
     residual: float | None = None  # what an iterative fit reached
+    all_values: Callable[[], Array] | None = None  # finds every eigenvalue, if `known_values` lacks some
 
-    def leading(self, k: int) -> "Spectrum":
-        return self if k == len(self.axes) else replace(self, axes=self.axes[:k].copy())
+    @cached_property
+    def eigenvalues(self) -> Array:
+        """Every eigenvalue; only the leading ones after an iterative fit."""
+        if self.all_values is None:
+            return self.known_values
+        return np.append(self.known_values, self.all_values()[len(self.known_values) :].clip(0, self.known_values[-1]))
 
-    def aligned(self, former: Array) -> "Spectrum":
-        """A copy in which each axis has the sign that agrees with the same row of `former`."""
-        axes, shared = self.axes.copy(), min(len(former), len(self.axes))
-        axes[:shared][np.einsum("ij,ij->i", axes[:shared], former[:shared]) < 0] *= -1
-        return replace(self, axes=axes)
+    @cached_property
+    def axes(self) -> Array:
+        """(k, p). Those past the known ones have no variance."""
+        return self.known_axes if self.k == len(self.known_axes) else _with_null_axes(self.known_axes, self.k)
+
+    def first_axes(self, count: int) -> Array:
+        return (self.known_axes if count <= len(self.known_axes) else self.axes)[:count]
+
+    def with_k(self, k: int) -> "Spectrum":
+        """A copy with k components. It has more than before only if all the others have no variance."""
+        axes = self.known_axes if k >= len(self.known_axes) else self.known_axes[:k].copy()
+        values = (
+            np.pad(self.known_values, (0, short)) if (short := k - len(self.known_values)) > 0 else self.known_values
+        )
+        return replace(self, known_values=values, known_axes=axes, k=k)
+
+    def aligned(self, former: "Spectrum") -> "Spectrum":
+        """A copy in which each axis has the sign that agrees with the same axis of `former`."""
+        axes, shared = self.known_axes.copy(), min(len(former.known_axes), len(self.known_axes))
+        axes[:shared][np.einsum("ij,ij->i", axes[:shared], former.known_axes[:shared]) < 0] *= -1
+        return replace(self, known_axes=axes)
 
 
-def decomposition_bytes(p: int, missing: str) -> int:
-    """The sums, the matrix, LAPACK's copy and workspace, and the axes."""
-    return 8 * p * (p + 200) * (8 if missing == "mean" else 6)
+def _with_null_axes(axes: Array, k: int) -> Array:
+    """The axes, then more that are orthonormal to them, up to k. Any machine gives the same ones, within rounding."""
+    from scipy.fft import dct, idct
+
+    # Householder's QR chooses signs by entries that equal columns make zero but for rounding. So it runs on a fixed
+    # scramble of the variables.
+    known, p = axes.shape
+    order = np.argsort(position_hashes(np.arange(p)))
+    scrambled = dct(axes[:, order], norm="ortho").T
+    if 2 * k > p:
+        rest = np.linalg.qr(scrambled, "complete")[0][:, known:k]
+    else:
+        rest = np.linalg.qr(np.pad(scrambled, ((0, 0), (0, k - known))))[0][:, known:]
+    whole = np.empty((k, p))
+    whole[:known], whole[known:, order] = axes, idct(rest, axis=0, norm="ortho", overwrite_x=True).T
+    with_fixed_signs(whole[known:])
+    return whole
+
+
+def diagonal(sums: DiagonalSums, *, center: bool) -> Array:
+    """Each column's Σw(x - mean)², or without `center` its Σwx²."""
+    if center:
+        return sums.squares
+    with np.errstate(over="ignore"):
+        return sums.squares + sums.weight * sums.mean**2
 
 
 def spreads(sums: DiagonalSums, *, center: bool) -> Array:
     """The root of the diagonal of the matrix that is decomposed, before any scaling."""
-    with np.errstate(over="ignore"):
-        squares = sums.squares() if center else sums.squares() + sums.weight * sums.mean**2
-    return np.sqrt(squares / sums.divisor)
+    return np.sqrt(diagonal(sums, center=center) / sums.divisor)
 
 
 def is_constant(sums: DiagonalSums, spread: Array) -> Array:
@@ -45,35 +92,22 @@ def is_constant(sums: DiagonalSums, spread: Array) -> Array:
 
 def multipliers(sums: DiagonalSums, *, center: bool, scale: bool, column_weights: "Array | None") -> Array:
     """What each centred variable is multiplied by. `scale` leaves a constant one as it is."""
-    spread = spreads(sums, center=center)
-    factors = 1 / np.where(is_constant(sums, spread), 1, spread) if scale else np.ones(len(spread))
+    factors = np.ones(len(sums.shift))
+    if scale:
+        factors /= np.where(is_constant(sums, spread := spreads(sums, center=center)), 1, spread)
     if column_weights is not None:
         factors[: len(column_weights)] *= column_weights
     return factors
 
 
-def decompose(sums: Sums, factors: Array, *, center: bool) -> Spectrum:
-    """The whole spectrum of the first len(factors) columns; any later ones are targets."""
-    p = len(factors)
-    matrix = sums.scatter(center=center)[:p, :p]
-    with np.errstate(over="ignore", invalid="ignore"):
-        matrix *= factors / sums.divisor
-        matrix *= factors[:, None]
-        total = float(matrix.trace())
-    if not np.isfinite(total):
-        raise DataError("The weighted values are too large: their squares overflow float64. Rescale them.")
-    values, vectors = np.linalg.eigh(matrix)
-    del matrix
-    return Spectrum(np.maximum(values[::-1], 0.0), with_fixed_signs(vectors.T[::-1]), total)
-
-
 def with_fixed_signs(axes: Array) -> Array:
     """Turn each row, in place if it can be, so that its largest entry is positive. Near ties go by the first."""
     axes = np.ascontiguousarray(axes)
-    for axis in axes:
-        sizes = np.abs(axis)
-        axis *= np.sign(axis[(sizes >= sizes.max() * (1 - 1e-9)).argmax()])
-    axes += 0.0  # turns -0.0 into 0.0
+    for start in range(0, len(axes), step := max(1, (1 << 16) // axes.shape[1])):
+        sizes = np.abs(some := axes[start : start + step])
+        largest = (sizes >= sizes.max(1, keepdims=True) * (1 - 1e-9)).argmax(1)
+        some *= np.sign(some[np.arange(len(some)), largest])[:, None]
+        some += 0.0  # turns -0.0 into 0.0
     return axes
 
 

@@ -1,7 +1,8 @@
 """The mergeable sums that every result is a function of. docs/mathematics.md derives the formulas."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class DiagonalSums:
     """Sums over rows x with weights w, of u = x - shift, where a missing value has u = 0.
 
     They give each column's mean and variance, and no covariance. An iterative fit keeps only these.
+    The arrays that follow from them are cached, so a caller must not write into one.
     """
 
     n: int
@@ -44,27 +46,36 @@ class DiagonalSums:
         """The weight of each column's observed values."""
         return np.full(len(self.shift), self.weight)
 
-    @property
+    @cached_property
     def offset(self) -> Array:
         """mean - shift: the digits of the mean that the shift has no room for."""
         observed = self.observed
-        return np.divide(self.first, observed, out=np.zeros_like(self.first), where=observed > 0)
+        return self.first / np.where(observed > 0, observed, np.inf)
 
-    @property
+    @cached_property
     def mean(self) -> Array:
         return self.shift + self.offset
 
+    @cached_property
     def squares(self) -> Array:
         """Σw(x - mean)² for each column: exactly zero for a constant one."""
         raw = self._diagonal
         squares = raw - self.first * self.offset
         return np.where(squares > 16 * EPS * raw, squares, 0.0)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays().values())
+
+    def without_rows(self) -> Self:
+        """The same sums in a form from which no row of the data can be had, as a model's file holds them."""
+        return self
+
     def check_usable(self) -> None:
         """Refuse sums that have no covariance."""
         if self.n < 2:
             raise DataError(f"A fit needs at least two rows, and {self.n} could be used. Give more rows.")
-        if not (np.isfinite(self.second).all() and np.isfinite(self.weight2)):
+        if not (np.isfinite(self._diagonal).all() and np.isfinite(self.weight2)):
             raise DataError("The values or weights are too large: their squares overflow float64. Rescale them.")
         if not (self.weight2 > 1e-290 and self.divisor > 1e-9 * self.weight):
             raise DataError(
@@ -73,8 +84,10 @@ class DiagonalSums:
             )
 
     def pack(self) -> Packed:
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return {"n": self.n, "weight": self.weight, "weight2": self.weight2}, arrays
+        return {"n": self.n, "weight": self.weight, "weight2": self.weight2}, self._arrays()
+
+    def _arrays(self) -> dict[str, Array]:
+        return {item.name: value for item in fields(self) if isinstance(value := getattr(self, item.name), np.ndarray)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +108,10 @@ class Sums(DiagonalSums):
     def observed(self) -> Array:
         return super().observed if self.pairs is None else self.pairs.diagonal()
 
+    @property
+    def has_gaps(self) -> bool:
+        return self.pairs is not None
+
     def scatter(self, *, center: bool = True) -> Array:
         """Σw(x - mean)(x - mean)ᵀ, or Σw·xxᵀ, with gaps filled by the mean. The array is new."""
         matrix, offset = self.second.copy(), self.offset
@@ -102,12 +119,16 @@ class Sums(DiagonalSums):
             _add_product(matrix, -self.first[None], offset[None])
         else:
             _move_second(matrix, self.cross, self.pairs, offset)
-        constant = self.squares() == 0
-        matrix[constant] = 0
-        matrix[:, constant] = 0
+        if not self.squares.all():
+            matrix[self.squares == 0] = 0
+            matrix[:, self.squares == 0] = 0
         if not center:
             _add_product(matrix, self.weight * self.mean[None], self.mean[None])
         return matrix
+
+    def target_scatter(self, p: int) -> Array:
+        """The rows of `scatter` past the first p, in its first p columns."""
+        return self.scatter()[p:, :p]
 
     def take(self, order: Array) -> "Sums":
         """The same sums with their columns in another order."""
@@ -118,13 +139,6 @@ class Sums(DiagonalSums):
         """The same rows with every weight multiplied by `factor`."""
         arrays = [a if a is None else a * factor for a in (self.first, self.second, self.cross, self.pairs)]
         return Sums(self.n, self.weight * factor, self.weight2 * factor**2, self.shift, *arrays)  # type: ignore[arg-type]
-
-
-def unpack_sums(meta: dict[str, Any], arrays: dict[str, Array]) -> DiagonalSums:
-    parts = meta["n"], meta["weight"], meta["weight2"], arrays["shift"], arrays["first"], arrays["second"]
-    return (
-        DiagonalSums(*parts) if arrays["second"].ndim == 1 else Sums(*parts, arrays.get("cross"), arrays.get("pairs"))
-    )
 
 
 def _add_product(matrix: Array, left: Array, right: Array) -> None:
@@ -207,7 +221,7 @@ class Accumulator:
         shift = np.where(whole, np.rint(shift), shift)
         steps = shifts - shift
         halfway = firsts + steps * (weights[:, None] / 2)
-        _add_product(self._second, np.vstack([halfway, steps]), np.vstack([steps, halfway]))
+        _add_product(self._second, np.concatenate([halfway, steps]), np.concatenate([steps, halfway]))
         self._pending = [(float(weights.sum()), shift, firsts.sum(0) + weights @ steps)]
 
     def finish(self) -> Sums:
@@ -222,19 +236,6 @@ class Accumulator:
         if weight == 0:
             return replace(self._with_gaps, n=self._with_gaps.n + self._n)
         return _merge_with_gaps(plain, self._with_gaps)
-
-
-def merge(*parts: Sums) -> Sums:
-    total = Accumulator(len(parts[0].shift))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for part in parts:
-            total.add(part)
-        return total.finish()
-
-
-def append_sums(earlier: Sums, later: Sums, factor: float) -> Sums:
-    """Merge, after the weights of the earlier rows are multiplied by `factor`."""
-    return merge(earlier if factor == 1 else earlier.aged(factor), later)
 
 
 def decay(half_life: float | None, rows: int) -> float:

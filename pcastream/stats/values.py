@@ -44,7 +44,9 @@ def rough_mean(x: Array, weights: "Array | None" = None) -> Array:
     """A float64 point within the spread of the rows, which is exactly the value of a constant column."""
     if weights is None or not weights.any():
         some = x[:: max(1, len(x) // 32)].astype(np.float64)
-        return some[0] + (some - some[0]).sum(0) / len(some)
+        base = some[0].copy()
+        some -= base
+        return base + some.sum(0) / len(some)
     # Rows are drawn by weight, or one that counts for nothing could drag the shift away.
     running = np.cumsum(weights / weights.max())
     return rough_mean(x[np.searchsorted(running, running[-1] * (np.arange(32) + 0.5) / 32)])

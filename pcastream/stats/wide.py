@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.stats import Array
-from pcastream.stats.kernel import observed_mean
+from pcastream.stats.kernel import FAINT, observed_mean
 from pcastream.stats.sums import DiagonalSums
 from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse, rough_mean, subtract
 
@@ -37,6 +37,13 @@ class ColumnSums:
         self.weight, self.shift, self.offset, self.squares = np.zeros((4, p))
         self.gaps = np.zeros(p, np.int64)
 
+    @classmethod
+    def of(cls, sums: DiagonalSums) -> "ColumnSums":
+        found = cls(len(sums.shift))
+        found.weight[:], found.shift[:], found.offset[:] = sums.observed, sums.shift, sums.offset
+        found.squares[:] = sums.squares
+        return found
+
     def add(self, x: Any, slots: Slots, weights: "Array | None") -> None:
         w = np.ones(x.shape[0]) if weights is None else weights
         for start, inside, strip in strips(x, slots):
@@ -53,7 +60,10 @@ class ColumnSums:
                 subtract(strip, shift, u)[gaps] = 0
                 first = w @ u
             offset = np.divide(first, weight, out=np.zeros_like(first), where=weight > 0)
-            self._absorb(inside, weight, shift, offset, np.maximum(w @ np.square(u, out=u) - first * offset, 0))
+            second = np.einsum("ij,ij->j", u, u) if weights is None else w @ np.square(u)
+            if len(silent := np.flatnonzero(second == 0)):  # squares that underflowed must not pass for a constant
+                second[silent] = FAINT * u[:, silent][w > 0].any(0)
+            self._absorb(inside, weight, shift, offset, np.maximum(second - first * offset, 0))
 
     def _absorb(self, slots: Slots, weight: Array, shift: Array, offset: Array, squares: Array) -> None:
         mine = self.weight[slots].copy()

@@ -117,7 +117,7 @@ class ModelStore:
     def _remember(self, state: ModelState) -> ModelState:
         kept, room = {state.id: state}, _LOADED_BYTES
         for older in list(self._loaded.values())[: _LOADED_MODELS - 1]:
-            if (room := room - older.nbytes - older.spectrum.axes.nbytes) > 0:
+            if (room := room - older.nbytes - 8 * older.k * older.p) > 0:
                 kept.setdefault(older.id, older)
         self._loaded = kept
         return state

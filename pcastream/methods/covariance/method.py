@@ -9,7 +9,7 @@ from pcastream.engine import Progress, reporting
 from pcastream.engine.blocks import BlockIterator, PlacedBlock
 from pcastream.engine.graph import Reduction
 from pcastream.engine.passes import Pass
-from pcastream.engine.plan import Plan, plan_pass
+from pcastream.engine.plan import MemoryNeeds, Plan, plan_pass
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, quoted
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
@@ -26,11 +26,10 @@ from pcastream.rows.variables import Variables
 from pcastream.sources.shards.base import Extra, Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.stats import Array
+from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.kernel import Kernel
-from pcastream.stats.sample import likely_rank_limit, sample_size
-from pcastream.stats.sums import Sums
-
-MOST_VARIABLES = 8192
+from pcastream.stats.merging import FullSums
+from pcastream.stats.sample import likely_rank_limit
 
 
 class CovarianceMethod(Method):
@@ -48,7 +47,11 @@ class CovarianceMethod(Method):
         self._selection = Selection(inputs.variables.positions, extras, judges_edges=True)
 
     @staticmethod
-    def suits(p: int) -> bool:
+    def suits(inputs: FitInput) -> bool:
+        return inputs.variables.p <= MOST_VARIABLES
+
+    @staticmethod
+    def always_suits(p: int) -> bool:
         return p <= MOST_VARIABLES
 
     @staticmethod
@@ -56,16 +59,29 @@ class CovarianceMethod(Method):
         found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
     ) -> ModelState:
         sums = found.fit.sums
-        assert isinstance(sums, Sums)
+        assert isinstance(sums, FullSums)
         sums = found.fit.fading.restored(sums) if found.fit.fading else sums
         sums.check_usable()
         found.variables.check_observed(sums.observed == 0)
-        if settings.scale:
+        if settings.scale and found.fit.sample.rows.size:
             check_sampled_magnitudes(sums, found.fit.sample.rows, found.variables.p)
         return solve(found.variables, sums, settings, choice, decompose)
 
     def _reducer(self, variables: Variables) -> SumsReducer:
-        return SumsReducer(len(variables.positions), self.inputs.options.part(SumSettings), Kernel)
+        return SumsReducer(
+            len(variables.positions), self.inputs.options.part(SumSettings), Kernel, self.inputs.rows_before
+        )
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        return all(shard.is_sparse for shard in self.inputs.source.shards)
+
+    def _needs(self) -> MemoryNeeds:
+        inputs = self.inputs
+        return self._reducer(inputs.variables).needs(inputs.source.rows, sparse=self._is_sparse, held=inputs.held)
+
+    def can_resume(self, found: Checkpoint) -> bool:
+        return found.fit.sample.rows.shape[1] == self._reducer(found.variables).sample_width
 
     def plan(self) -> Plan:
         return self._plan
@@ -76,8 +92,7 @@ class CovarianceMethod(Method):
     @cached_property
     def _plan(self) -> Plan:
         inputs, selection = self.inputs, self._selection
-        sparse = all(shard.layout(selection).sparse for shard in inputs.source.shards)
-        needs = self._reducer(inputs.variables).needs(inputs.source.rows, sparse=sparse, held=inputs.held)
+        needs = self._needs()
         if inputs.may_have_land:  # reversed columns make the planner allow for the copy that dropping land makes
             selection = replace(selection, columns=selection.columns[::-1])
         return plan_pass(inputs.source, selection, self._side_columns, needs, inputs.options)
@@ -85,11 +100,11 @@ class CovarianceMethod(Method):
     def run(
         self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
     ) -> tuple[Checkpoint, int]:
-        source, threads = self.inputs.source, self._plan.threads
+        source, plan = self.inputs.source, self._plan
         source.snapshot()
         for column in self._side_columns.values():
             column.fingerprint(None)
-        with open_runner(source, self.inputs.options, threads) as runner:
+        with open_runner(source, self.inputs.options, plan) as runner:
             try:
                 try:
                     found = self._sum(runner, progress, resume, None, on_checkpoint)
@@ -153,8 +168,8 @@ class CovarianceMethod(Method):
         land = self._guess_land(blocks) if land is None else land
         variables = without_land(inputs.variables, land)
         reducer = self._reducer(variables)
-        limit = likely_rank_limit(None if inputs.options.missing == "drop" else source.rows, sample_size(reducer.q))
-        reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit, rows_before=inputs.rows_before)
+        limit = likely_rank_limit(None if inputs.options.missing == "drop" else source.rows, reducer.sample_size)
+        reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit)
         drop_land = DropLand(np.isin(inputs.variables.positions, land)) if len(land) else None
         pipeline = pipeline_for(variables, inputs.options, land=drop_land, weighs=True)
         whole_shard = cache(partial(source.prefix, whole=True))  # each checkpoint lists every shard before it

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from pcastream.methods.base import PartialFit
 from pcastream.options import SumSettings
 from pcastream.rows.batch import Batch
 from pcastream.rows.missing import DROPPED, FILLED
+from pcastream.stats.decomposition import matrix_bytes
 from pcastream.stats.fading import FadingMeans, log_weights
 from pcastream.stats.kernel import Kernel
+from pcastream.stats.merging import FullSums, aged, as_matrix
 from pcastream.stats.sample import Sampler, merge_samples, sample_size
-from pcastream.stats.spectrum import decomposition_bytes
-from pcastream.stats.sums import Accumulator, Sums, append_sums, decay
+from pcastream.stats.sums import Accumulator, decay
 
 FEWER_COLUMNS = "or use fewer columns, or `method` iterative with a `k`"
 _MERGE_SECONDS_PER_CELL = 1.5e-8
@@ -30,14 +32,22 @@ class SumsReducer:
     q: int
     settings: SumSettings
     kernel: type[Kernel]
+    rows_before: int = 0
     tile: int = 0
     rank_limit: int = 0  # rows that rank above it are not offered to the sample
-    rows_before: int = 0
+
+    @property
+    def sample_width(self) -> int:
+        return self.q
+
+    @property
+    def sample_size(self) -> int:
+        return sample_size(self.sample_width)
 
     def add(self, batches: Iterator[Batch]) -> PartialFit:
         q, missing, total = self.q, self.settings.missing, Accumulator(self.q)
         kernel = self.kernel(total, q, self.tile, missing=missing, fast=self.settings.precision == "fast")
-        sampler = Sampler(sample_size(q), q, self.rank_limit, complete_only=missing == "drop")
+        sampler = Sampler(self.sample_size, self.rank_limit, complete_only=missing == "drop")
         rows, counts, half_life = 0, Counter[Notice](), self.settings.half_life
         fading = FadingMeans.empty(q) if half_life and missing == "mean" else None
         for batch in batches:
@@ -56,26 +66,29 @@ class SumsReducer:
             del batch
         counts += Counter({DROPPED: kernel.dropped, FILLED: kernel.filled})
         del kernel
-        return PartialFit(total.finish(), sampler.finish(), rows, counts, fading=fading)
+        return PartialFit(total.finish(), sampler.finish(q), rows, counts, fading=fading)
 
     def merge(self, earlier: PartialFit, later: PartialFit) -> PartialFit:
-        assert isinstance(earlier.sums, Sums) and isinstance(later.sums, Sums)
-        sums = append_sums(earlier.sums, later.sums, decay(self.settings.half_life, later.rows))
-        sample = merge_samples(earlier.sample, later.sample, size=sample_size(self.q))
+        assert isinstance(earlier.sums, FullSums) and isinstance(later.sums, FullSums)
+        sums = self._merged(aged(earlier.sums, decay(self.settings.half_life, later.rows)), later.sums)
+        sample = merge_samples(earlier.sample, later.sample, size=self.sample_size)
         fading = earlier.fading and later.fading and earlier.fading.merged(later.fading)
         return PartialFit(sums, sample, earlier.rows + later.rows, earlier.counts + later.counts, fading=fading)
+
+    def _merged(self, earlier: Any, later: Any) -> FullSums:
+        return as_matrix(earlier, later)
 
     def needs(self, rows: int | None, *, sparse: bool, held: int) -> MemoryNeeds:
         """The memory of a pass over so many rows and of the decomposition after it, beside `held` bytes."""
         q, missing = self.q, self.settings.missing
-        sample = 8 * q * min(sample_size(q), rows or sample_size(q))
+        sample = 8 * q * min(self.sample_size, rows or self.sample_size)
         # A merge holds two sums and their total, and under a half-life an aged copy.
         matrices = 10 if missing == "mean" else 3 if self.settings.half_life is None else 4
         return MemoryNeeds(
             self.kernel.best_tile(q),
             thread=lambda tile: self.kernel.most_bytes(q, tile, missing) + 2 * sample,
             driver=8 * q * q * matrices + 4 * sample + held,
-            afterwards=decomposition_bytes(q, missing) + 3 * sample + held,
+            afterwards=matrix_bytes(q, gaps=missing == "mean") + 3 * sample + held,
             flops=q * q * (_SPARSE_SHARE_OF_FLOPS if sparse else 1),
             merge=_MERGE_SECONDS_PER_CELL * q * q,
             least_tile=256,

@@ -57,7 +57,9 @@ class LeadingFit(PartialFit):
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array], sample: Sample) -> PartialFit:
-        found = spectrum.Spectrum(arrays["eigenvalues"], arrays["axes"], meta["total"], meta["residual"])
+        found = spectrum.Spectrum(
+            arrays["eigenvalues"], arrays["axes"], len(arrays["axes"]), meta["total"], meta["residual"]
+        )
         return cls(**vars(super().unpack(meta, arrays, sample)), spectrum=found)
 
 
@@ -85,7 +87,7 @@ class IterativeMethod(Method):
         self.tiling = self._tiling(inputs.source.rows or 1024)
 
     @staticmethod
-    def suits(p: int) -> bool:
+    def suits(inputs: FitInput) -> bool:
         return True
 
     @staticmethod
@@ -131,7 +133,7 @@ class IterativeMethod(Method):
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
         self.tiling = self._tiling(self._n)
-        with open_runner(source, self.inputs.options, self.tiling.plan.threads) as self._runner:
+        with open_runner(source, self.inputs.options, self.tiling.plan) as self._runner:
             sums, weights, land, has_gaps, counts = self._survey()
             found, sample = self._decompose(sums, weights, has_gaps)
         source.check_unchanged()
@@ -235,7 +237,7 @@ class IterativeMethod(Method):
         axes = spectrum.with_fixed_signs(found.vectors)
         turned = np.array([np.sign(axis[at] * value) for axis, (at, value) in zip(axes, reference, strict=True)])
         scores = found.shadows.T * (turned * np.sqrt(sums.divisor))
-        return spectrum.Spectrum(found.values, axes, trace, found.residual), Sample(watched, scores, projected=True)
+        return spectrum.Spectrum(found.values, axes, k, trace, found.residual), Sample(watched, scores, projected=True)
 
     def _on_columns(
         self, base: Product, factors: Array, weights: "Array | None", watched: Array, trace: float

@@ -105,6 +105,6 @@ def plan_tiling(source: Source, columns: Array, n: int, k: int, running: RunOpti
             least = min(least, peak)
             if peak <= memory:
                 spare = min((memory - peak) / 2, 256 << 20)
-                plan = Plan(rows, threads, tile=rows, memory=memory, peak=int(peak), round_bytes=spare)
+                plan = Plan(rows, threads, tile=rows, peak=int(peak), round_bytes=spare)
                 return Tiling(cut, plan, cells, block, blocks, on_rows)
     raise too_little_memory(least, memory, f"lower `k`, {SMALLER_CHUNKS}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from pcastream.errors import DataError, Notice, OptionError, SourceNotFoundError, listed, quoted
 from pcastream.options import ColumnOptions, SumOptions
-from pcastream.rows.arrays import to_array
+from pcastream.rows.arrays import is_consecutive, to_array
 from pcastream.rows.schema import UNREAD_VECTORS, Schema
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import in_order, stored
@@ -108,6 +108,8 @@ class ColumnResolver:
 
     def _numeric(self, positions: Array) -> Array:
         schema, reasons = self.source.schema, defaultdict(list)
+        if not schema.left_out:
+            return positions
         passed_over = np.isin(positions, list(schema.left_out))
         for position in positions[passed_over].tolist():
             reasons[schema.left_out[position]].append(schema.label(position) or f"column {position}")
@@ -146,7 +148,7 @@ class ColumnResolver:
             check_memory(
                 32 * schema.width, self.source.memory, f"The {schema.width:,} columns of {quoted(self.source.name)}"
             )
-            found = self._numeric(np.setdiff1d(np.arange(schema.width), taken, assume_unique=not len(taken)))
+            found = self._numeric(np.delete(np.arange(schema.width), taken) if len(taken) else np.arange(schema.width))
             self._check_vectors(found, taken)
         else:
             found = self.positions("columns", options.columns, numeric_only=True)
@@ -176,13 +178,13 @@ class ColumnResolver:
         targets = np.array([], np.int64) if options.targets is None else self.positions("targets", options.targets)
         weight = weights if isinstance(weights, int) else None
         found = self.chosen(options, targets if weight is None else np.append(targets, weight))
-        if schema.names is None and len(found) == schema.width and (np.diff(found) < 0).any():
+        if schema.names is None and len(found) == schema.width and not is_consecutive(found):
             raise OptionError(
                 "`columns` reorders every column of a source without names, so new rows could be in either order. "
                 "Leave `columns` out."
             )
         positions = np.concatenate([found, targets])
-        names = schema.names and tuple(schema.names[i] for i in positions)
+        names = schema.names and tuple(map(schema.names.__getitem__, positions.tolist()))
         weight_name = None if weight is None or schema.names is None else schema.names[weight]
         if weight is None and isinstance(options.weights, str) and self.source.side_column(options.weights):
             weight_name = options.weights

@@ -114,9 +114,11 @@ class Shard(ABC):
     name: str
     identity: str | None = None  # None for data in this process, which is never cached
     portable = False  # whether a worker elsewhere can read the blocks itself
+    in_memory = False  # whether all its values are at hand
     lazy = False  # whether the blocks are keys of a Dask graph
     takes_dim = False  # whether any of its axes can hold the observations
     may_hold_nan = True
+    is_sparse = False  # whether its batches are CSR
     dtype: Any = None  # of every value, if that is known before they are read
     row_dim: str | None = None  # the name of the axis of observations
     cell_chunks: CellChunks | None = None  # None if only whole rows can be read
@@ -129,6 +131,10 @@ class Shard(ABC):
     @abstractmethod
     def rows(self) -> int | None:
         """None if only reading can tell."""
+
+    def most_rows(self, limit: int) -> int | None:
+        """A bound on its rows, found with little reading. None if that is unknown, or past the limit."""
+        return self.rows if self.rows is not None and self.rows <= limit else None
 
     @property
     def is_empty(self) -> bool:
@@ -223,6 +229,8 @@ class FileShard(Shard):
 
 class MemoryShard(Shard):
     """A table in this process, whose `_read` converts any range of rows."""
+
+    in_memory = True
 
     def layout(self, selection: Selection) -> Layout:
         extra_bytes = 0.0

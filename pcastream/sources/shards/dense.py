@@ -12,7 +12,7 @@ import numpy as np
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import DataError, Notice, OptionError, listed, quoted
-from pcastream.rows.arrays import check_dtype, take_columns, unmasked
+from pcastream.rows.arrays import check_dtype, is_consecutive, take_columns, unmasked
 from pcastream.rows.batch import Batch
 from pcastream.rows.grid import Coordinate, Grid, unnamed_grid
 from pcastream.rows.schema import Schema
@@ -54,7 +54,8 @@ class _BoxReader:
         values = unmasked(computed) if self.tensor is None else self.tensor.read(box, counts)
         if values.shape != tuple(part.stop - part.start for part in box):
             raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
-        values = np.moveaxis(self.decode(values, counts) if self.decode else values, self.axis, 0)
+        values = self.decode(values, counts) if self.decode else values
+        values = np.moveaxis(values, self.axis, 0) if self.axis else values
         values = values.reshape(len(values), -1)
         extras = {name: values[:, extra.position].copy() for name, extra in selection.extras.items()}
         values = take_columns(values, selection.columns)
@@ -67,7 +68,7 @@ class DenseShard(Shard):
     def __init__(self, tensor: Tensor, options: OpenOptions, metadata: ArrayMetadata | None = None) -> None:
         self.tensor, self.metadata = tensor, metadata or ArrayMetadata()
         self.name, self.identity, self.portable = tensor.name, tensor.identity, tensor.portable
-        self.lazy = isinstance(tensor, DaskTensor)
+        self.lazy, self.in_memory = isinstance(tensor, DaskTensor), tensor.in_memory
         if not tensor.shape:
             raise DataError(f"{quoted(self.name)} is a single value. Give an array with a row for each observation.")
         self.axis = self._find_axis(options.dim, options.cell_dims)
@@ -132,6 +133,8 @@ class DenseShard(Shard):
         return self.metadata.related(self.axis)
 
     def fingerprint(self, rows: int | None = None) -> str:
+        if self.in_memory:
+            return ""
         return digest(self.tensor.fingerprint(self.axis, rows), self._metadata_fingerprint, len(self.metadata.notices))
 
     @cached_property
@@ -201,7 +204,7 @@ class DenseShard(Shard):
         tensor, width = self.tensor, self.schema.width
         band = min(tensor.chunks[self.axis], max(1, self.rows))
         whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self._cell_shape, strict=True))
-        every = len(selection.columns) == width and bool((np.diff(selection.columns) == 1).all())
+        every = len(selection.columns) == width and is_consecutive(selection.columns)
         assembled, lone = (width * self._cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
         advice = None
         if math.prod(tensor.chunks) > 1 and tensor.chunk_bytes < 32 << 10 and math.prod(tensor.shape) > 1 << 22:

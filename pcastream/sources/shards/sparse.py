@@ -47,11 +47,14 @@ def _read(
 
 
 class SparseShard(Shard):
+    is_sparse = True
+
     def __init__(self, name: str, shape: Any, parts: list[Tensor], metadata: ArrayMetadata | None = None) -> None:
         """`parts` are data, indices and indptr."""
         self.name, self._parts, self._metadata = name, parts, metadata or ArrayMetadata()
         self._data, self._indices, self._indptr = parts
         self.identity, self.portable = self._data.identity, self._data.portable
+        self.in_memory = self._data.in_memory
         sound = len(shape) == 2 and all(isinstance(size, int) and size >= 0 for size in shape) and shape[1] < 2**31
         if not (sound and self._indptr.shape == (shape[0] + 1,) and self._data.shape == self._indices.shape):
             raise _damaged(name)

@@ -8,7 +8,7 @@ from pcastream.errors import LimitError
 from pcastream.options import format_size
 
 _PROC, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
-_NEGLIGIBLE = 16 << 20
+_NEGLIGIBLE, _ANY_MACHINE = 16 << 20, 64 << 20
 
 
 def memory_limit(given: int | None) -> int:
@@ -18,6 +18,11 @@ def memory_limit(given: int | None) -> int:
     import psutil
 
     return int(min([psutil.virtual_memory().total, *_cgroup_limits()])) // 2
+
+
+def fits_in_memory(needed: float, given: int | None) -> bool:
+    """It spares small work the time that finding the machine's memory takes."""
+    return (not given and needed < _ANY_MACHINE) or needed <= memory_limit(given)
 
 
 def _cgroup_limits() -> Iterator[int]:

@@ -47,7 +47,7 @@ async def project(request: Request) -> Response:
     # The usual request is answered here and now: a thread would cost more than its product.
     if media in (JSON, NPY) and isinstance(rows := given.get("rows"), Rows) and given.keys() <= _PLAIN:
         state = context.store.loaded(given.get("model"))
-        if state and len(rows) * state.spectrum.axes.size <= _SMALL_PRODUCT:
+        if state and len(rows) * state.k * state.p <= _SMALL_PRODUCT:
             return _projected(request, given, media, state)
     return await to_thread.run_sync(_projected, request, given, media)
 

@@ -135,6 +135,14 @@ class CsvShard(FileShard):
     def rows(self) -> None:
         return None
 
+    def most_rows(self, limit: int) -> int | None:
+        (head, is_whole), above = self._head, self._lines_above
+        lines = len(head)
+        if not is_whole and lines - above <= limit:
+            with self._text() as text:
+                lines = sum(1 for _ in islice(iter(partial(text.readline, _LONGEST_LINE), ""), above + limit + 1))
+        return lines - above if lines - above <= limit else None
+
     @cached_property
     def _segment_size(self) -> int:
         return max(1 << 20, 8 * max(map(len, self._head[0])), min(4 << 20, 2048 * self._dialect.width))

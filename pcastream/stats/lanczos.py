@@ -1,0 +1,48 @@
+"""A few leading eigenpairs of a symmetric matrix in memory, as accurate as LAPACK's: block Lanczos."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pcastream.stats import EPS, Array
+from pcastream.stats.krylov import orthonormalise
+
+# Vectors in a product. A Krylov space shows at most so many copies of a repeated eigenvalue.
+_BLOCK = 4
+_LEAST_ORDER = 256
+
+
+def is_worthwhile(order: int, count: int) -> bool:
+    """Whether this is likely to be quicker than the whole decomposition."""
+    return order >= _LEAST_ORDER and count <= order // 20
+
+
+def leading_pairs(product: Callable[[Array], Array], order: int, count: int) -> tuple[Array, Array] | None:
+    """The top eigenvalues of a positive semidefinite matrix A of trace 1, and their vectors in rows.
+
+    `product` maps rows V to VA. None if the iteration is slow to converge, or may have missed a repeated eigenvalue.
+    """
+    random, room = np.random.default_rng(0), order // 2 // _BLOCK * _BLOCK
+    basis, projected = np.empty((room, order)), np.zeros((room, room))
+    block, next_check = np.zeros((_BLOCK, order)), 3 * count + 10 * _BLOCK
+    for size in range(_BLOCK, room + 1, _BLOCK):
+        new = slice(size - _BLOCK, size)
+        orthonormalise(block, basis[: new.start], random)
+        basis[new] = block
+        block = product(basis[new])
+        projected[new, :size] = overlaps = block @ basis[:size].T
+        block -= overlaps @ basis[:size]
+        if size < min(next_check, room):
+            continue
+        values, vectors = np.linalg.eigh(projected[:size, :size])  # reads the lower triangle
+        values, vectors = values[::-1][:count], vectors.T[::-1][:count]
+        # All that the basis misses of any product lies in what is left of the newest one.
+        if np.linalg.norm(vectors[:, new] @ block, axis=1).max() <= 16 * EPS * values[0]:
+            return None if _may_hide_a_tie(values) else (np.maximum(values, 0), vectors @ basis[:size])
+        next_check = size + size // 5
+    return None
+
+
+def _may_hide_a_tie(values: Array) -> bool:
+    first, last = values[: 1 - _BLOCK], values[_BLOCK - 1 :]
+    return bool((first - last <= 1e-8 * first + 1e-12 * values[0]).any())
