@@ -122,8 +122,8 @@ class FactorSums(DiagonalSums):
         """The sums of all their rows. The factors are shared, and not copied."""
         with np.errstate(over="ignore", invalid="ignore"):
             columns = reduce(ColumnSums.merged, (ColumnSums.of(side) for side in sides))
-        totals = (sum(getattr(side, name) for side in sides) for name in ("n", "weight", "weight2"))
-        return cls._of_columns(*totals, columns, [part for side in sides for part in side.parts])  # type: ignore[call-arg]
+        n, weight, weight2 = (sum(getattr(side, name) for side in sides) for name in ("n", "weight", "weight2"))
+        return cls._of_columns(n, weight, weight2, columns, [part for side in sides for part in side.parts])
 
     @property
     def observed(self) -> Array:

@@ -86,7 +86,8 @@ def test_ties_and_a_rank_below_k(rng):
         assert_close(model.reconstruct(model.project(x)), x)
 
 
-def test_it_is_chosen_by_shape_seeded_and_cached(here):
+def test_it_is_chosen_by_shape_seeded_and_cached(here, monkeypatch):
+    monkeypatch.setattr("pcastream.methods.covariance.factor.most_factor_rows", lambda q: 20)  # as if rows were many
     store("x.zarr", wide(30, 9000))
     with refused("Give their count as `k`"):
         pcastream.fit("x.zarr")
