@@ -41,10 +41,10 @@ def shards(x, name):
 UNNAMED = [
     lambda x, _: x,
     lambda x, _: np.asfortranarray(x),
-    lambda x, _: da.from_array(x, (7, 2)),
+    lambda x, _: da.from_array(x, (7, x.shape[1] // 3 + 1)),
     lambda x, _: sparse.csr_array(x),
     saved(np.save, "npy"),
-    saved(lambda path, x: store(path, x, (9, 3)), "zarr"),
+    saved(lambda path, x: store(path, x, (9, x.shape[1] // 3 + 1)), "zarr"),
     shards,
 ]
 NAMED = [
@@ -62,9 +62,12 @@ class Case:
     def __init__(self, seed):
         draw, rng = random.Random(seed), np.random.default_rng(seed)
         n, width = draw.randint(30, 120), draw.randint(3, 7)
+        least = 2
+        if seed % 4 == 3:  # few rows for their variables, up to a few too many for a factor
+            n, width, least = draw.randint(30, 80), 140, 130
         self.draw, self.sources = draw, draw.choice([UNNAMED, NAMED])
         self.x = x = correlated(n, width, seed, draw.choice([0, 3, 1e6]))
-        self.used = sorted(draw.sample(range(width), draw.randint(2, width)))
+        self.used = sorted(draw.sample(range(width), draw.randint(least, width)))
         self.weights = draw.choice([None, rng.uniform(0.1, 3, n)])
         self.options = {
             "k": draw.randint(1, len(self.used)),
@@ -77,7 +80,7 @@ class Case:
             "na": draw.choice([None, -999]),
             "threads": draw.randint(1, 3),
         }
-        gaps = (rng.random(x.shape) < 0.05) & (self.options["missing"] != "error")
+        gaps = (rng.random(x.shape) < min(0.05, 0.5 / width)) & (self.options["missing"] != "error")
         gaps[np.arange(n) % 10 < 3] = False  # so that every part has rows to fit
         self.given = np.where(gaps, self.options["na"] or np.nan, x)
         self.holed = np.where(gaps, np.nan, x)[:, self.used]
