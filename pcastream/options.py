@@ -79,6 +79,16 @@ def _markers(value: Any) -> tuple[str, ...]:
     return tuple(sorted({str(_checked(item, isinstance(item, str | numbers.Real))).strip() for item in items}))
 
 
+def _name_or_number(value: Any) -> str | int:
+    return _text(value) if isinstance(value, str) else whole(0).parse(value)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    names = tuple(_text(str(_name_or_number(item)).strip()) for item in items)
+    return _checked(names, names and len(set(names)) == len(names))
+
+
 def _delimiter(value: Any) -> str:
     value = "\t" if value in ("tab", "\\t") else _text(value)
     if value == "whitespace":
@@ -131,10 +141,11 @@ COUNT_OR_RULE = Kind(
     f"a count of at least 1 (a share goes in `variance`), or one of {', '.join(RULES)}",
     {"anyOf": [COUNT.schema, choice(*RULES).schema]},
 )
-AXIS = Kind(
-    lambda value: _text(value) if isinstance(value, str) else whole(0).parse(value),
-    "the name or number of an axis",
-    {"type": ["string", "integer"]},
+NAME_OR_NUMBER = Kind(_name_or_number, "a name, or a position from 0", {"type": ["string", "integer"]})
+AXES = Kind(
+    lambda value: _text(",".join(_names(value))) if isinstance(value, list | tuple) else _name_or_number(value),
+    "the name or number of an axis, or a list of them",
+    {"anyOf": [NAME_OR_NUMBER.schema, {"type": "array", "items": NAME_OR_NUMBER.schema}]},
 )
 
 
@@ -220,7 +231,11 @@ class DecomposeOptions(ScaleSettings):
 class ReadOptions(Options):
     """The options that turn a source into rows. They are part of the cache key."""
 
-    dim: str | int | None = option(AXIS, "The axis of observations. Default: the first.")
+    dim: str | int | None = option(AXES, "The axis of observations, or several. Default: the first.")
+    variables: tuple[str, ...] | None = option(
+        Kind(_names, "a list of different names", _LIST_SCHEMA), "The arrays of a file or group to join side by side."
+    )
+    sheet: str | int | None = option(NAME_OR_NUMBER, "A workbook's sheet, by name or position. Default: the first.")
     na: tuple[str, ...] = option(Kind(_markers, "a list of markers", _LIST_SCHEMA), "More markers of missing.", ())
     delimiter: str | None = option(
         Kind(_delimiter, "one character, tab or whitespace", TEXT.schema),

@@ -65,7 +65,7 @@ export function curlLine(method, path, query, file) {
 const DATA_CODES = new Set([
   "columns_left_out", "rows_dropped", "totals_left_out", "values_filled", "land", "absent_chunks", "lines_skipped",
   "header_of_numbers", "signs_dropped", "dashes", "odd_row", "outside_valid_range", "valid_range_ignored",
-  "header_or_title", "log_ignored", "labels_ignored",
+  "header_or_title", "log_ignored", "labels_ignored", "unmapped_values",
 ]);
 
 export const aboutTheData = (answer) =>
