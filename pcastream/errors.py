@@ -81,6 +81,10 @@ class UnavailableError(Error):
     code = "unavailable"
 
 
+class TooSlowError(Exception):
+    """Work that a server leaves to a job: a long read, a large decomposition, or a file that may crash it."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

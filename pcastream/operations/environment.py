@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pcastream.engine import Progress, no_progress
-from pcastream.errors import Notice
+from pcastream.errors import Notice, TooSlowError
 from pcastream.model.notices import model_notices
 from pcastream.model.state import ModelState
 from pcastream.rows.schema import TableReading
@@ -12,10 +12,6 @@ from pcastream.sources.storage.policy import PathPolicy
 from pcastream.workspace.cache import Cache
 
 QUICK_VARIABLES = 512  # whose decomposition takes a few hundredths of a second
-
-
-class TooSlowError(Exception):
-    """Under `quick`: work that would read a stored source or decompose a large matrix."""
 
 
 @dataclass(frozen=True, eq=False)

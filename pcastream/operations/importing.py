@@ -36,7 +36,7 @@ def _owned(x: Any) -> Array:
 
 def _stored_schema(out: Path) -> Schema:
     location = PathPolicy().locate(str(out))
-    if not (is_store(location.children()) and (node := open_node(location)) and IMPORTED in node.attrs):
+    if not (is_store(location.children()) and (node := open_node(location, PathPolicy())) and IMPORTED in node.attrs):
         raise SourceError(f"{quoted(str(out))} was not written by `pcastream import`, so it cannot be extended here.")
     return open_source(out, ReadOptions(), PathPolicy()).schema
 

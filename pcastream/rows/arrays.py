@@ -8,20 +8,34 @@ import numpy as np
 from pcastream.errors import DataError, quoted
 from pcastream.stats import Array
 
+# NumPy has no bfloat16. The one that JAX and others share has this kind and size, and np.save keeps no more of it.
+BFLOAT16 = np.dtype("V2")
+
 
 def is_a(value: Any, module: str, *names: str) -> bool:
     """isinstance, for a library that may not be imported, or that another thread is still importing."""
     return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
+def is_bfloat16(dtype: "np.dtype[Any]") -> bool:
+    return dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None
+
+
+def widened(values: Array) -> Array:
+    """bfloat16 as float32, of which it is the upper half. Any other type stays as it is."""
+    if not is_bfloat16(values.dtype):
+        return values
+    return np.left_shift(values.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+
+
 def check_dtype(dtype: "np.dtype[Any]", what: str) -> None:
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" and not is_bfloat16(dtype):
         raise DataError(f"{what} holds values of type {dtype}. PCA needs real numbers or booleans.")
 
 
 def unmasked(values: Any) -> Array:
     """A plain array, with NaN where a masked one is masked."""
-    return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
+    return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else widened(np.asarray(values))
 
 
 def is_consecutive(columns: Array) -> bool:

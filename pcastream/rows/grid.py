@@ -1,12 +1,13 @@
 """The shape and coordinates of one observation of a field."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcastream.errors import DataError, quoted
+from pcastream.errors import DataError, listed, quoted, require
 from pcastream.rows.arrays import plain
 from pcastream.stats import Array
 
@@ -18,17 +19,66 @@ class Coordinate:
     attrs: dict[str, Any] = field(default_factory=dict)
 
 
+class RowAxis(NamedTuple):
+    """One of several axes of observations. The rows run through them in C order."""
+
+    name: str
+    size: int
+    coordinate: Callable[[], Any]  # gives an xarray array, or None
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The shape of one observation of a field. Its cells, in C order, are the columns."""
+    """The shape of one observation of a field. Its cells, in C order, are the columns.
+
+    Several fields side by side make one axis of all their cells, and `parts` has each one's own grid.
+    """
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    parts: Mapping[str, "Grid"] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def fields(self) -> Iterator[tuple[str, "Grid", slice]]:
+        """Each field's name, grid and columns. A lone field has no name."""
+        start = 0
+        for name, part in (self.parts or {"": self}).items():
+            yield name, part, slice(start, start := start + part.size)
+
+    def labelled(self, cells: Array, dim: str, coords: Mapping[str, Any], name: str | None = None) -> Any:
+        """An (m, size) matrix as a DataArray whose first axis is `dim`; for several fields, as a Dataset."""
+        xarray, arrays = require("xarray", "fields"), dict[str, Any]()
+        for key, part, columns in self.fields():
+            own = {label: (c.dims, c.values.copy(), c.attrs) for label, c in part.coords.items()}
+            array = xarray.DataArray(
+                cells[:, columns].reshape(len(cells), *part.shape), {**coords, **own}, (dim, *part.dims), name
+            )
+            # In a Dataset, an axis or a coordinate has one meaning.
+            clashes = {
+                label: f"{label}_{key}"
+                for label in (*part.dims, *part.coords)
+                for other in arrays.values()
+                if label in (*other.dims, *other.coords) and not array[label].variable.equals(other[label].variable)
+            }
+            arrays[key] = array.rename(clashes) if clashes else array
+        return xarray.Dataset(arrays) if self.parts else arrays[""]
 
     def cells_in(self, other: "Grid") -> Array:
-        """Where each of this grid's cells lies in `other`, which may order its axes differently."""
-        cells = np.arange(np.prod(other.shape)).reshape(other.shape)
+        """Where each of this grid's cells lies in `other`, which may order its axes or its fields differently."""
+        if self.parts and other.parts:
+            if absent := [name for name in self.parts if name not in other.parts]:
+                raise DataError(
+                    f"The fields are {listed(other.parts)}, and {listed(absent)} is due. Check `variables`."
+                )
+            starts = {name: columns.start for name, _, columns in other.fields()}
+            return np.concatenate(
+                [starts[name] + part.cells_in(other.parts[name]) for name, part in self.parts.items()]
+            )
+        cells = np.arange(other.size).reshape(other.shape)
         # Axes go by name, and those with other names by their order.
         unmatched = ([dim for dim in a.dims if dim not in b.dims] for a, b in ((self, other), (other, self)))
         renamed = dict(zip(*unmatched, strict=False))
@@ -51,13 +101,21 @@ class Grid:
 
     def label(self, position: int) -> str:
         """A cell by its coordinates, if every axis has one."""
+        for name, part, columns in self.fields() if self.parts else ():
+            if position < columns.stop:
+                return f"{name} {part.label(position - columns.start)}" if part.dims else name
         if not all(dim in self.coords and self.coords[dim].dims == (dim,) for dim in self.dims):
             return str(position)
         at = zip(self.dims, np.unravel_index(position, self.shape), strict=True)
         return " ".join(f"{dim}={self.coords[dim].values[i]!s}" for dim, i in at)
 
     def _axes(self) -> str:
-        return str(dict(zip(self.dims, self.shape, strict=True)))
+        axes = str(dict(zip(self.dims, self.shape, strict=True)))
+        return f"{axes} of the fields {listed(self.parts)}" if self.parts else axes
+
+
+def joined_grid(parts: Mapping[str, Grid]) -> Grid:
+    return Grid(("cell",), (sum(part.size for part in parts.values()),), parts=parts)
 
 
 def coordinate_difference(due: Array, found: Array) -> str | None:
@@ -84,15 +142,26 @@ def unnamed_grid(shape: tuple[int, ...]) -> Grid:
     return Grid(tuple(f"dim_{axis + 1}" for axis in range(len(shape))), shape)
 
 
-def pack_grid(grid: Grid) -> tuple[dict[str, Any], dict[str, Array]]:
+def pack_grid(grid: Grid, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
     coords = [{"name": name, "dims": c.dims, "attrs": c.attrs} for name, c in grid.coords.items()]
-    arrays = {f"coordinate_{i}": coordinate.values for i, coordinate in enumerate(grid.coords.values())}
-    return {"dims": grid.dims, "shape": grid.shape, "coords": coords}, arrays
+    arrays = {f"{prefix}coordinate_{i}": coordinate.values for i, coordinate in enumerate(grid.coords.values())}
+    meta: dict[str, Any] = {"dims": grid.dims, "shape": grid.shape, "coords": coords}
+    for i, (name, part) in enumerate(grid.parts.items()):
+        described, own = pack_grid(part, f"field_{i}_")
+        meta.setdefault("fields", []).append({"name": name, **described})
+        arrays |= own
+    return meta, arrays
 
 
-def unpack_grid(meta: dict[str, Any], arrays: dict[str, Array]) -> Grid:
+def unpack_grid(meta: dict[str, Any], arrays: dict[str, Array], prefix: str = "") -> Grid:
     coords = {
-        c["name"]: Coordinate(tuple(c["dims"]), arrays[f"coordinate_{i}"], dict(c["attrs"]))
+        c["name"]: Coordinate(tuple(c["dims"]), arrays[f"{prefix}coordinate_{i}"], dict(c["attrs"]))
         for i, c in enumerate(meta["coords"])
     }
-    return Grid(tuple(meta["dims"]), tuple(meta["shape"]), coords)
+    parts = {one["name"]: unpack_grid(one, arrays, f"field_{i}_") for i, one in enumerate(meta.get("fields", ()))}
+    grid = Grid(tuple(meta["dims"]), tuple(meta["shape"]), coords, parts)
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    misfit = any(c.values.shape != tuple(sizes[dim] for dim in c.dims) for c in coords.values())
+    if misfit or (parts and joined_grid(parts).size != grid.size):
+        raise ValueError("the parts of a grid do not fit it")
+    return grid

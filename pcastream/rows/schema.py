@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from pcastream.errors import DataError, Notice, quoted
+from pcastream.errors import DataError, Notice, listed, quoted
+from pcastream.rows.arrays import is_consecutive
 from pcastream.rows.grid import Grid
 
 # Why a column is left out unless asked for.
@@ -53,6 +54,25 @@ class Schema:
         if len(self.index) < self.width and name in self._repeated:
             raise DataError(f"More than one column is named {quoted(name)}. Make the names unique.")
         return self.index.get(name)
+
+    def difference(self, other: "Schema") -> str | None:
+        """How the columns of `other` differ from these, as the rest of a sentence about it."""
+        if self.names and other.names and self.names != other.names:
+            if absent := [name for name in self.names if name not in other.index]:
+                return f"lacks the column {listed(absent)}"
+            added = [name for name in other.names if name not in self.index]
+            return f"has the column {listed(added)}" if added else "has its columns in another order"
+        if self.width != other.width:
+            return f"has {other.width:,} columns"
+        if (self.names is None) != (other.names is None):
+            return "has column names" if other.names else "has no column names"
+        if self.grid or other.grid:
+            try:
+                same = self.grid and other.grid and is_consecutive(self.grid.cells_in(other.grid))
+            except DataError:
+                same = False
+            return None if same else "has another grid"
+        return None
 
 
 def quoted_label(label: str) -> str:

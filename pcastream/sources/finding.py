@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from pcastream.errors import LimitError, Notice, SourceError, SourceNotFoundError, listed, quoted
-from pcastream.sources.registry import MARKERS, SUFFIXES, format_at
+from pcastream.errors import AccessError, LimitError, Notice, SourceError, SourceNotFoundError, listed, quoted
+from pcastream.sources.registry import MARKERS, SUFFIXES, format_at, format_by_log, format_by_name, format_function
 from pcastream.sources.storage.location import LocalPath, Location
+from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.sources.unread import logged_table
 
 _DEEPEST = 12
 _MOST_VISITS = 1_000_000
+_WILDCARD = re.compile(r"[*?[]")
 
 
 def is_store(children: list[str]) -> bool:
@@ -32,16 +34,31 @@ class ShardFinder:
         self._paths, self._visits = paths, 0
         self.ignored: list[str] = []
         self.notices: list[Notice] = []
+        self.partitions: dict[str, dict[str, str | None]] = {}  # by a file's name, where a log gives its keys
         self._judged = set[str]()
 
     def find(self, path: str) -> list[Location]:
+        found = self._find(path)
+        side_files = {shard.name for shard in found if self._is_side_file(shard)}
+        if all(shard.name in side_files for shard in found):
+            return found
+        self.ignored += sorted(side_files)
+        return [shard for shard in found if shard.name not in side_files]
+
+    def _is_side_file(self, shard: Location) -> bool:
+        form = format_by_name(file_of(shard).name)
+        return bool(form and form.side_file) and shard.name not in self.partitions
+
+    def _find(self, path: str) -> list[Location]:
         location = self._paths.locate(path)
         if found := self._at(location):
             if found[0] is not location:
                 self._warn_inside_a_table(location)
             return found
         parts = path.split("/")
-        if (magic := next((i for i, part in enumerate(parts) if re.search(r"[*?[]", part)), None)) is not None:
+        if member := self._member(parts):
+            return [member]
+        if (magic := next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), None)) is not None:
             base = self._paths.locate("/".join(parts[:magic]) or ("/" if magic else "."))
             if not magic and isinstance(base, LocalPath):
                 base = LocalPath(base.path, "", base.roots)
@@ -63,6 +80,14 @@ class ShardFinder:
                 f"It holds: {listed(children)}."
             )
         raise SourceNotFoundError(f"{quoted(path)} does not exist, or is empty. Check the path.")
+
+    def _member(self, parts: list[str]) -> Member | None:
+        """The array that a path names, if it runs on past a file that holds arrays."""
+        for end in (end for end in range(len(parts) - 1, 0, -1) if "." in parts[end - 1].lstrip(".")):
+            with suppress(SourceError, AccessError):  # no path, or one that may not be read
+                if (file := self._paths.locate("/".join(parts[:end]))).stat() and format_at(file).node:
+                    return Member(file, "/".join(filter(None, parts[end:])))
+        return None
 
     def _warn_inside_a_table(self, location: Location) -> None:
         """A glob or a partition inside a table with a log may take in files that the table has dropped."""
@@ -86,7 +111,7 @@ class ShardFinder:
         self._visit()
         if location.stat():
             # A .txt file counts if a glob matched it, but in a folder it is likelier a README.
-            if named or location.name.lower().endswith((*SUFFIXES, ".txt") if depth == _DEEPEST else SUFFIXES):
+            if named or file_of(location).name.lower().endswith((*SUFFIXES, ".txt") if depth == _DEEPEST else SUFFIXES):
                 return [location]
             self.ignored.append(location.name)
             return []
@@ -94,7 +119,11 @@ class ShardFinder:
             return [location]
         if not depth:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")
-        if kind := logged_table(location, names := location.children()):
+        if (form := format_by_log(names := location.children())) and form.lists:
+            files = list(format_function(form.lists)(location, self._paths))
+            self.partitions |= {file.name: keys for file, keys in files}
+            return [file for file, _ in files]
+        if kind := logged_table(location, names):
             raise SourceError(
                 f"{quoted(location.name)} is a table of {kind}. Its log says which files count, and is not read. "
                 "Give the list of its current files, or open it with its own library and fit that in Python."
@@ -109,9 +138,11 @@ class ShardFinder:
             return
         if ".." in parts:
             raise SourceError("A glob cannot hold `..` after a wildcard. Write the folder in full.")
-        children = location.children()
+        children, form = location.children(), format_by_name(location.name)
+        if form and form.node and not any(map(_WILDCARD.search, parts)) and location.stat():
+            yield Member(location, "/".join(parts))
         if parts[0] == "**":
-            yield from self._matches(location, parts[1:] or ["*"], depth)
+            yield from self._matches(location, parts[1:] or ["*"], depth) if children else ()
             for name in children if depth and parts[1:] and not is_store(children) else ():
                 yield from () if is_hidden(name) else self._matches(location / name, parts, depth - 1)
             return

@@ -9,7 +9,7 @@ from pcastream.errors import Error, InputError, Notice
 from pcastream.sources.conventions.anndata import is_anndata
 from pcastream.sources.finding import is_hidden, is_store
 from pcastream.sources.opening import open_node
-from pcastream.sources.registry import format_at, format_by_name
+from pcastream.sources.registry import format_at, format_by_log, format_by_name
 from pcastream.sources.storage.location import Location
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.sources.unread import logged_table
@@ -36,11 +36,14 @@ def find_sources(paths: PathPolicy) -> tuple[list[Found], bool, list[Notice]]:
 def _under(folder: Location, depth: int) -> Iterator[Found | None]:
     """An entry, or None, for everything that is visited."""
     children = folder.children()
-    if is_store(children) and (node := open_node(folder)):
+    if is_store(children) and (node := open_node(folder, PathPolicy())):
         if node.is_array or is_anndata(node):
             yield (folder, format_at(folder).name if node.is_array else "anndata")
         else:
             yield from ((folder / key, format_at(folder).name) for key in node.arrays())
+        return
+    if (form := format_by_log(children)) and "dataset_dict.json" not in children:  # each split is a source
+        yield folder, form.name
         return
     if logged_table(folder, children):
         return

@@ -8,29 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import Notice, OptionError, SourceError, quoted
+from pcastream.errors import Notice, OptionError, SourceError, TooSlowError, quoted
 from pcastream.options import ReadOptions, RunOptions
 from pcastream.rows.arrays import is_a
+from pcastream.rows.grid import Grid
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory, is_shard_list
 from pcastream.rows.variables import Variables
-from pcastream.sources.conventions.choosing import node_shard
+from pcastream.sources.conventions.choosing import member, node_shard
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.finding import ShardFinder
 from pcastream.sources.registry import Format, format_at, format_function, format_of
 from pcastream.sources.shards.base import OpenOptions, Shard
+from pcastream.sources.shards.stream import StreamShard
 from pcastream.sources.source import Source
 from pcastream.sources.storage.location import Location
+from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
 
 
-def open_source(data: Any, options: ReadOptions, paths: PathPolicy, cell_dims: tuple[str, ...] = ()) -> Source:
+def open_source(data: Any, options: ReadOptions, paths: PathPolicy, grid: Grid | None = None) -> Source:
     finder, shards = ShardFinder(paths), []
     memory = options.memory if isinstance(options, RunOptions) else None
-    opening = OpenOptions(**vars(options.part(ReadOptions)), cell_dims=cell_dims, memory=memory)
+    opening = OpenOptions(**vars(options.part(ReadOptions)), grid=grid, memory=memory)
     items = list(data) if is_shard_list(data) else [data]
     for item in items:
         found = finder.find(os.fspath(item)) if isinstance(item, str | os.PathLike) else [item]
-        shards += [_open_shard(one, opening) for one in found]
+        shards += [_open_shard(one, opening, paths) for one in found]
     shards = [shard for shard in shards if len(shards) == 1 or not shard.is_empty] or shards
     if options.dim not in (None, 0, "0") and not all(shard.takes_dim for shard in shards):
         raise OptionError("`dim` applies to dense arrays. A table or a sparse matrix has its observations in rows.")
@@ -60,32 +63,41 @@ def open_for(variables: Variables, data: Any, options: ReadOptions, paths: PathP
     cell_dims = variables.grid.dims if variables.grid else ()
     if cell_dims and options.dim is None and is_a(data, "xarray", "DataArray") and set(data.dims) == set(cell_dims):
         data = data.expand_dims("row")
-    return open_source(data, options, paths, cell_dims)
+    return open_source(data, options, paths, variables.grid)
 
 
-def open_node(data: Any) -> Node | None:
+def open_node(data: Any, paths: PathPolicy) -> Node | None:
     """The group or array that a location or an object stands for; None for any other format."""
-    return _node_of(*_identified(data))
+    return _node_of(*_identified(data, paths))
 
 
-def _identified(data: Any) -> tuple[Format, Any]:
+def _identified(data: Any, paths: PathPolicy) -> tuple[Format, Any]:
     if isinstance(data, Location):
-        return format_at(data), data
+        if (form := format_at(data)).isolated and paths.in_server:
+            raise TooSlowError
+        return form, data
     form = format_of(data)
     return form, format_function(form.locates)(data) if form.locates else data
 
 
 def _node_of(form: Format, location: Any) -> Node | None:
-    return format_function(form.node)(location) if form.node else None
+    node = format_function(form.node)(file_of(location)) if form.node else None
+    return member(node, location.path) if node and isinstance(location, Member) and location.path else node
 
 
-def _open_shard(data: Any, options: OpenOptions) -> Shard:
-    form, data = _identified(data)
+def _open_shard(data: Any, options: OpenOptions, paths: PathPolicy) -> Shard:
+    form, data = _identified(data, paths)
+    subject = quoted(data.name) if isinstance(data, Location) else f"This {type(data).__name__}"
+    if options.variables and not (form.node or form.name == "dataset"):
+        raise OptionError(f"{subject} is no file or group of arrays, so `variables` does not apply. Use `columns`.")
+    if options.sheet is not None and form.name != "workbook":
+        raise OptionError(f"{subject} is no workbook, so `sheet` does not apply. Leave it out.")
+    if form.batches:
+        return StreamShard(format_function(form.batches)(data), lambda batch: _open_shard(batch, options, paths))
     if form.opens:
         return format_function(form.opens)(data, options)
     if node := _node_of(form, data):
         return node_shard(node, options)
-    subject = quoted(data.name) if isinstance(data, Location) else f"This {type(data).__name__}"
     raise SourceError(f"{subject} {form.advice or 'has no metadata that can be read. Check the path'}.")
 
 
@@ -104,15 +116,17 @@ def _order_notices(shards: list[Shard]) -> list[Notice]:
 
 
 def _stacking_notices(shards: list[Shard]) -> list[Notice]:
-    """Warn if the first two shards are different variables at the same times, which were likely meant side by side."""
-    names = [shard.name.rpartition("/")[2] for shard in shards[:2]]
-    if len(set(names)) < 2 or not all(shard.row_dim for shard in shards[:2]):
+    """Warn if two shards are different variables at the same times, which were likely meant side by side."""
+    by_name = {shard.name.rpartition("/")[2]: shard for shard in reversed(shards)}  # the first of each name
+    shards = [shard for shard in shards if shard is by_name[shard.name.rpartition("/")[2]]][:2]
+    names = [shard.name.rpartition("/")[2] for shard in shards]
+    if len(names) < 2 or not all(shard.row_dim for shard in shards):
         return []
-    first, second = (shard.side_column(str(shard.row_dim)) for shard in shards[:2])
+    first, second = (shard.side_column(str(shard.row_dim)) for shard in shards)
     if shards[0].rows != shards[1].rows or (first and first.fingerprint(None)) != (second and second.fingerprint(None)):
         return []
     text = (
         "The variables {variables:listed} have the same observations, and were stacked as rows. "
-        "To fit them side by side, join them along another axis first."
+        "To fit them side by side, give one dataset that has both, and name them in `variables`."
     )
     return [Notice("variables_stacked", text, variables=names)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import DataError, Notice, listed, quoted
+from pcastream.errors import DataError, Notice, quoted
 from pcastream.rows.schema import EMPTY, Schema
 from pcastream.sources.shards.base import Shard
 from pcastream.sources.shards.side_column import SideColumn
@@ -39,7 +39,7 @@ class Source:
         first, others = self.shards[0].schema, (shard.schema for shard in self.shards[1:])
         left_out = dict(first.left_out)
         for shard, schema in zip(self.shards[1:], others, strict=True):
-            if difference := _difference(first, schema):
+            if difference := first.difference(schema):
                 raise DataError(
                     f"The shard {quoted(shard.name)} {difference}, unlike {quoted(self.shards[0].name)}. "
                     "Give shards that have the same columns."
@@ -119,25 +119,6 @@ class Source:
             if self.prefix(found[-1], prefix.rows, whole=prefix.whole) != prefix:
                 return None
         return None if in_order and found != list(range(len(found))) else found
-
-
-def _difference(first: Schema, other: Schema) -> str | None:
-    if first.names and other.names and first.names != other.names:
-        if absent := [name for name in first.names if name not in other.index]:
-            return f"lacks the column {listed(absent)}"
-        added = [name for name in other.names if name not in first.index]
-        return f"has the column {listed(added)}" if added else "has its columns in another order"
-    if first.width != other.width:
-        return f"has {other.width:,} columns"
-    if (first.names is None) != (other.names is None):
-        return "has column names" if other.names else "has no column names"
-    if first.grid or other.grid:
-        try:
-            same = first.grid and other.grid and (np.diff(first.grid.cells_in(other.grid)) == 1).all()
-        except DataError:
-            same = False
-        return None if same else "has another grid"
-    return None
 
 
 def _chained(found: list[SideColumn]) -> SideColumn:

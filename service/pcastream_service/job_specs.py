@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pcastream.errors import AccessError, OptionError, listed, quoted
+from pcastream.errors import AccessError, OptionError, TooSlowError, listed, quoted
 from pcastream.operations.answers import Answer
-from pcastream.operations.environment import Environment, TooSlowError
+from pcastream.operations.environment import Environment
 from pcastream.operations.hosting import (
     Idempotency,
     ModelStore,
@@ -68,7 +68,7 @@ class JobSpec:
         quick: bool = False,
     ) -> Answer:
         """With `quick`, it raises TooSlowError rather than take long."""
-        env = Environment(PathPolicy(self.roots), quick=quick)
+        env = Environment(PathPolicy(self.roots, in_server=quick), quick=quick)
         operations = NamedOperations(store, replace(env, progress=progress) if progress else env, self.expected)
         return _PERFORMERS[self.kind](self, dict(given), operations)
 

@@ -23,9 +23,10 @@ JSON, CSV, NPY, FORM = "application/json", "text/csv", "application/x-npy", "mul
 ARROW, PARQUET = "application/vnd.apache.arrow.stream", "application/vnd.apache.parquet"
 FILE = "application/octet-stream"
 _ALSO_CALLED = {"application/x-parquet": PARQUET}
-_REPEATABLE = {"source", "models", "columns", "exclude", "targets", "keep", "na"}
+_REPEATABLE = {"source", "models", "columns", "exclude", "targets", "keep", "na", "variables"}
 _BODY = "request body"
 _STEP = 1 << 18
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz and zstd
 
 Pairs = Sequence[Sequence[str]]
 
@@ -43,7 +44,7 @@ class Submission:
     @property
     def may_unpack(self) -> bool:
         """Whether a small body may hold much data."""
-        return self.media in (ARROW, PARQUET) or self.body.startswith(b"\x1f\x8b")
+        return self.media in (ARROW, PARQUET) or (self.media == CSV and self.body.startswith(_COMPRESSED))
 
     def options(self, matrix: str = "rows") -> dict[str, Any]:
         """A body that is not JSON becomes the option `matrix`."""
@@ -72,7 +73,7 @@ class Submission:
         if self.media == PARQUET and not self.body.startswith(b"PAR1"):
             raise DataError("The body is not Parquet, though its Content-Type says so. Give the right type.")
         if self.media == CSV:
-            if upload_format(Upload(self.body, _BODY)).name in ("npy", "parquet"):
+            if upload_format(Upload(self.body, _BODY)).name != "csv":
                 raise DataError(f"The body is not CSV, though its Content-Type is {CSV}. Give the right type.")
             check_size(max(self.body.count(b"\n"), self.body.count(b"\r")) - 1)
         return Upload(self.body, self.file_name)

@@ -80,7 +80,8 @@ def test_a_bad_body(server, path, body, status, cause):
 
 
 def test_a_group_lists_its_arrays(server):
-    zarr.create_group(server.data / "group.zarr").create_array("inner", data=np.eye(3))
+    for name in ("inner", "other"):
+        zarr.open_group(server.data / "group.zarr").create_array(name, data=np.eye(3))
     refusal(server.post("/fit", json={"source": "group.zarr"}), 422, "'group.zarr/inner'")
 
 

@@ -1,9 +1,7 @@
 """A container is read by its own rules, or refused with its name and a way in."""
 
-import bz2
 import gzip
 import io
-import lzma
 import pickle
 import sys
 from contextlib import suppress
@@ -31,7 +29,6 @@ pytestmark = pytest.mark.usefixtures("here")
 @pytest.mark.parametrize(
     ("log", "kind"),
     [
-        ("_delta_log/00000000000000000000.json", "Delta"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("_spark_metadata/0", "Spark"),
         ("metadata/v1.metadata.json", "Iceberg"),
@@ -68,12 +65,8 @@ UNREAD = {
     "matrix.mtx.gz": (gzip.compress(MARKET), "Matrix Market"),
     "x.mat": (written(lambda file: scipy.io.savemat(file, {"x": SMALL})), "MATLAB.*loadmat"),
     "old.mat": (written(lambda file: scipy.io.savemat(file, {"x": SMALL}, format="4")), "MATLAB"),
-    "x.feather": (written(FRAME.to_feather), "Feather"),
     "x.dta": (written(FRAME.to_stata), "Stata"),
     "x.pkl": (pickle.dumps(SMALL), "pickle"),
-    "x.npz": (written(lambda file: np.savez(file, SMALL)), "npz"),
-    "x.csv.bz2": (bz2.compress(b"a,b\n1,2"), "bzip2"),
-    "x.csv.xz": (lzma.compress(b"a,b\n1,2"), "xz"),
     "x.json": (b"[[1.5,2,1],\n[2.5,7,2],\n[4,1,3]]", "JSON"),
     "x.bin": (correlated(50, 3).tobytes(), "binary file.*NPY"),
 }

@@ -42,7 +42,7 @@ def stored(
     what: str, path: str, names: Sequence[str] | None, grid: Grid | None, paths: PathPolicy, notices: list[Notice]
 ) -> tuple[Array, str]:
     """The values of a 1-D source, or of an array in a field's shape, and their fingerprint."""
-    if grid and len(grid.shape) > 1:
+    if grid and (len(grid.shape) > 1 or grid.parts):
         shard = open_source(path, ReadOptions(dim=0), paths).shards[0]
         fingerprint = shard.fingerprint()
         if found := shard.as_grid_values(grid):
@@ -61,6 +61,8 @@ def stored(
 
 
 def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, Array], grid: Grid) -> Array:
+    if grid.parts:
+        return np.concatenate([_on_grid(what, values, dims, coords, part) for part in grid.parts.values()])
     sizes = dict(zip(grid.dims, grid.shape, strict=True))
     if any(sizes.get(dim) != size for dim, size in zip(dims, values.shape, strict=True)):
         raise OptionError(f"`{what}` has axes {dict(zip(dims, values.shape, strict=True))}, and the field has {sizes}.")
@@ -104,6 +106,9 @@ def column_weights(spec: Any, variables: Variables, paths: PathPolicy, notices: 
 
 def latitude_weights(grid: Grid | None) -> tuple[str, Array]:
     """The name of the latitude, and √cos of it for each cell. That is NaN where it is no latitude, as over land."""
+    if grid and grid.parts:
+        names, weights = zip(*map(latitude_weights, grid.parts.values()), strict=True)
+        return names[0], np.concatenate(weights)
     for name, coordinate in grid.coords.items() if grid else ():
         units = coordinate.attrs.get("units", "").lower()
         described = coordinate.attrs.get("standard_name") == "latitude" or re.fullmatch(r"degrees?_?n(orth)?", units)

@@ -37,7 +37,7 @@ def open_side_column(data: Any, what: str, paths: PathPolicy) -> SideColumn:
         index = None if (labels := labels_of(data)) is None else memory_column(labels, what)
         return replace(memory_column(values, what), index=lambda: index)
     found = ShardFinder(paths).find(data) if isinstance(data, str) else [data]
-    if len(found) == 1 and (node := open_node(found[0])) and (column := node_column(node)):
+    if len(found) == 1 and (node := open_node(found[0], paths)) and (column := node_column(node)):
         return column
     source = open_source(data, ReadOptions(), paths)
     return (len(found) == 1 and source.shards[0].as_side_column()) or _only_column(source)

@@ -7,9 +7,9 @@ import numpy as np
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import SourceError, quoted
-from pcastream.rows.arrays import plain
+from pcastream.rows.arrays import plain, unmasked
 from pcastream.sources.conventions.node import Node
-from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, stored_column
 from pcastream.sources.shards.sparse import SparseShard
 from pcastream.sources.shards.tensor import Tensor
@@ -59,7 +59,7 @@ def column(node: Node) -> SideColumn:
         names = column(categories).whole()
         found = stored_column(arrays, partial(_from_codes, names), digest(plain(names).tolist()))
     else:
-        found = stored_column(arrays, np.asarray if node.is_array else _from_mask)
+        found = stored_column(arrays, unmasked if node.is_array else _from_mask)
     return replace(found, name=node.name, index=partial(_index_beside, node))
 
 
@@ -103,13 +103,17 @@ def anndata_metadata(node: Node) -> ArrayMetadata | None:
     )
 
 
+def by_column(name: str) -> SourceError:
+    return SourceError(
+        f"{quoted(name)} is stored by column (CSC), so its rows cannot be streamed. "
+        "Save it by row: adata.X = adata.X.tocsr(), then write it again."
+    )
+
+
 def sparse_shard(node: Node) -> SparseShard:
     name = node.name
     if node.attrs["encoding-type"] == "csc_matrix":
-        raise SourceError(
-            f"{quoted(name)} is stored by column (CSC), so its rows cannot be streamed. "
-            "Save it by row: adata.X = adata.X.tocsr(), then adata.write_zarr(...)."
-        )
+        raise by_column(name)
     parts: list[Tensor] = [_array(node, key) for key in ("data", "indices", "indptr")]
     shape = node.attrs.get("shape")
     return SparseShard(name, shape if isinstance(shape, list) else [], parts, anndata_metadata(node))

@@ -10,6 +10,32 @@ from pcastream.rows.grid import Coordinate
 from pcastream.stats import Array
 
 _DESCRIPTIONS = ("units", "standard_name", "long_name", "axis", "calendar")
+# The attributes by which a variable names those that only describe it.
+_REFERENCES = (
+    "bounds",
+    "climatology",
+    "coordinates",
+    "grid_mapping",
+    "cell_measures",
+    "formula_terms",
+    "ancillary_variables",
+)
+_DEFAULT_FILLS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295, "i8": 2 - 2**63, "u8": 2**64 - 2}
+_DEFAULT_FILLS |= dict.fromkeys(("f4", "f8"), 15 * 2**119)
+
+
+def with_default_fill(attrs: Mapping[str, Any], dtype: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+    """NetCDF leaves a default `_FillValue` where nothing was written. A 1-D array of integers may be ids."""
+    fill = _DEFAULT_FILLS.get(dtype.str[1:])
+    if fill is None or (dtype.kind != "f" and len(shape) < 2) or "_Unsigned" in attrs:
+        return dict(attrs)
+    return {"_FillValue": dtype.type(fill), **attrs}
+
+
+def data_variables(attrs: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Of some arrays and their attributes, those that are not the bounds, coordinates or the like of another."""
+    named = {word for one in attrs.values() for key in _REFERENCES for word in str(one.get(key, "")).split()}
+    return [name for name in attrs if name not in named and not name.endswith(("_bnds", "_bounds"))]
 
 
 def is_time(dim: str, attrs: Mapping[str, Any]) -> bool:
@@ -31,7 +57,7 @@ def time_dims(
 def coordinate(dims: tuple[str, ...], values: Array, attrs: Mapping[Any, Any]) -> Coordinate:
     if values.dtype.kind in "OST":
         values = np.array(list(map(str, plain(values.ravel()))), str).reshape(values.shape)
-    values = np.array(values)
+    values = np.array(values, values.dtype.newbyteorder("="))
     return Coordinate(dims, values, {key: attrs[key] for key in _DESCRIPTIONS if isinstance(attrs.get(key), str)})
 
 

@@ -2,25 +2,56 @@
 
 from dataclasses import replace
 
-from pcastream.errors import SourceError, listed, quoted
-from pcastream.sources.conventions import anndata
+from pcastream.errors import SourceError, SourceNotFoundError, listed, quoted
+from pcastream.sources.conventions import anndata, cf
 from pcastream.sources.conventions.field import coordinate_beside, field_metadata, stored_decoder
 from pcastream.sources.conventions.imported import imported_metadata
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.shards.base import OpenOptions, Shard
 from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.shards.joined import side_by_side
 from pcastream.sources.shards.side_column import SideColumn, stored_column
 
 
 def node_shard(node: Node, options: OpenOptions) -> Shard:
+    if options.variables or (options.grid and options.grid.parts and not node.is_array):
+        return side_by_side(node.name, lambda key, own: _array_shard(member(node, key), own), options)
+    return _array_shard(node, options)
+
+
+def member(group: Node, path: str) -> Node:
+    if found := None if group.is_array else group.descendant(path):
+        return found
+    raise SourceNotFoundError(f"{quoted(group.name)} has no array {quoted(path)}. {_choices(group)}.")
+
+
+def _choices(group: Node) -> str:
+    if group.is_array:
+        return "It is an array itself"
+    arrays = [f"{group.name.rstrip('/')}/{key}" for key in group.arrays()]
+    return f"Give one of its arrays: {listed(arrays, 20)}" if arrays else "It holds no array"
+
+
+def _only_variable(group: Node) -> Node:
+    """The one array of a group that is data. Beside a matrix or a field, 1-D arrays are taken to describe it."""
+    nodes = {path: node for path in group.arrays() if (node := group.descendant(path))}
+    found = [nodes[path] for path in cf.data_variables({path: node.attrs for path, node in nodes.items()})]
+    found = [node for node in found if not (node.is_array and node.dims == (node.key,))]
+    if len(found) > 1:
+        found = [node for node in found if not node.is_array or len(node.tensor.shape) > 1]
+    if len(found) != 1 or anndata.is_anndata(group):
+        also = ", or name some in `variables`" if len(found) > 1 else ""
+        raise SourceError(f"{quoted(group.name)} is a group, not an array. {_choices(group)}{also}.")
+    return found[0]
+
+
+def _array_shard(node: Node, options: OpenOptions) -> Shard:
     if anndata.is_anndata(node):
         node = node.child("X") or node
+    if not (node.is_array or anndata.is_sparse_matrix(node)):
+        node = _only_variable(node)
     if anndata.is_sparse_matrix(node):
         return anndata.sparse_shard(node)
-    if not node.is_array:
-        arrays = [f"{node.name.rstrip('/')}/{key}" for key in node.arrays()]
-        found = f"Give one of its arrays: {listed(arrays, 20)}" if arrays else "It holds no array"
-        raise SourceError(f"{quoted(node.name)} is a group, not an array. {found}.")
     return DenseShard(
         node.tensor, options, imported_metadata(node) or anndata.anndata_metadata(node) or field_metadata(node)
     )

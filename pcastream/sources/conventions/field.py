@@ -10,7 +10,7 @@ from pcastream.rows.grid import Coordinate
 from pcastream.sources.conventions import cf
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.conventions.packing import Decoder, decoder_for
-from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, memory_column
 from pcastream.sources.shards.tensor import Tensor
 

@@ -7,7 +7,7 @@ import numpy as np
 from pcastream.errors import SourceError, quoted
 from pcastream.rows.grid import Grid, pack_grid, unpack_grid
 from pcastream.sources.conventions.node import Node
-from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.metadata import ArrayMetadata
 
 IMPORTED = "pcastream"  # the attribute's name
 IMPORT_VERSION = 1
@@ -33,11 +33,14 @@ def imported_metadata(node: Node) -> ArrayMetadata | None:
         if not about["grid"]:
             return ArrayMetadata(names=lambda axis: names if axis == 0 else None)
         grid = unpack_grid(about["grid"], {key: np.array(*stored) for key, stored in about["coordinates"].items()})
-    except (LookupError, TypeError) as error:
+    except SourceError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
         raise SourceError(f"{quoted(node.name)} has damaged attributes. Import it again.") from error
     return ArrayMetadata(
         ("row", *grid.dims),
         is_field=True,
         names=lambda axis: names if axis == 0 else None,
         coords=lambda axis: dict(grid.coords) if axis == 0 else {},
+        grid=grid if grid.parts else None,
     )

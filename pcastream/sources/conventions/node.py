@@ -26,6 +26,11 @@ class Node(ABC):
     @abstractmethod
     def child(self, key: str) -> "Node | None": ...
 
+    def descendant(self, path: str) -> "Node | None":
+        key, _, rest = path.strip("/").partition("/")
+        found = self.child(key)
+        return found.descendant(rest) if found and rest else found
+
     @abstractmethod
     def parent(self) -> "Node | None":
         """None at the root, and where the parent may not be read."""

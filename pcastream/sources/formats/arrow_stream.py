@@ -1,7 +1,7 @@
 """Any object with Arrow's stream interface. One that is not in memory already is read once, a batch at a time."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,11 +14,11 @@ from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, Schema
 from pcastream.sources.formats.frames import FrameShard
 from pcastream.sources.shards.base import Block, Layout, OpenOptions, Selection, Shard
-from pcastream.sources.shards.table import is_numeric
+from pcastream.sources.shards.table import TableReader, is_numeric
 from pcastream.sources.shards.tensor import spans
 from pcastream.sources.storage.memory import check_memory
 
-_HEAD_BYTES = 4 << 20  # from which the columns are judged
+HEAD_BYTES = 4 << 20  # from which the columns are judged
 
 
 def open_arrow(data: Any, options: OpenOptions) -> Shard:
@@ -32,12 +32,12 @@ def open_arrow(data: Any, options: OpenOptions) -> Shard:
         head, size = [], 0
         for batch in reader:
             head.append(batch)
-            if (size := size + _bytes_of(batch)) >= _HEAD_BYTES:
-                return StreamShard(head, reader, options)
+            if (size := size + bytes_of(batch)) >= HEAD_BYTES:
+                return ArrowStreamShard(head, reader, options)
         return FrameShard(pa.Table.from_batches(head, reader.schema), options)
 
 
-def _bytes_of(batch: Any) -> int:
+def bytes_of(batch: Any) -> int:
     try:
         return int(batch.nbytes)
     except pa.ArrowTypeError:  # older versions of pyarrow cannot size a string view
@@ -52,19 +52,40 @@ def _reading(data: Any) -> Iterator[None]:
         raise SourceError(f"This {type(data).__name__} cannot be read as a table: {quoted(str(error))}.") from error
 
 
-class StreamShard(Shard):
+def judged_columns(head: FrameShard, schema: Any) -> TableReader:
+    """The columns, going by the first rows. A numeric one that is null so far may have values later."""
+    fields = (
+        replace(field, left_out=None) if field.left_out == EMPTY and is_numeric(column.type) else field
+        for field, column in zip(head.table.fields, schema, strict=True)
+    )
+    return replace(head.table, fields=tuple(fields))
+
+
+def blocks_of(
+    batches: Iterable[Any], table: TableReader, selection: Selection, start: int, rows: int, place: Callable[[int], str]
+) -> Iterator[Block]:
+    """Arrow batches of the fields that are `needed`, cut into blocks from row `start` on."""
+
+    def read(cells: Any, count: int, first_row: int) -> Iterator[Batch]:
+        yield table.batch(cells, count, selection, lambda row: place(first_row + row))
+
+    at = 0
+    for batch in batches:
+        size = bytes_of(batch)
+        for low, high in spans(max(0, start - at), len(batch), rows):
+            part = partial(read, batch.slice(low, high - low), high - low, at + low)
+            yield Block(at + low, at + high, part, size * (high - low) // len(batch))
+        at += len(batch)
+
+
+class ArrowStreamShard(Shard):
     name = "the stream"
 
     def __init__(self, head: list[Any], reader: Any, options: OpenOptions) -> None:
         self._held, self._reader, self._memory = deque(head), reader, options.memory
-        self._keeps_batches, self._batch_bytes = False, max(_bytes_of(batch) for batch in head)
+        self._keeps_batches, self._batch_bytes = False, max(map(bytes_of, head))
         self._head = FrameShard(pa.Table.from_batches(head), options)
-        # A numeric column that is null so far may have values later.
-        fields = (
-            replace(field, left_out=None) if field.left_out == EMPTY and is_numeric(column.type) else field
-            for field, column in zip(self._head.table.fields, reader.schema, strict=True)
-        )
-        self._table = replace(self._head.table, fields=tuple(fields))
+        self._table = judged_columns(self._head, reader.schema)
 
     @cached_property
     def schema(self) -> Schema:
@@ -75,16 +96,16 @@ class StreamShard(Shard):
         return None
 
     def layout(self, selection: Selection) -> Layout:
-        return replace(self._head.layout(selection), shared=_HEAD_BYTES + 3 * self._batch_bytes)
+        return replace(self._head.layout(selection), shared=HEAD_BYTES + 3 * self._batch_bytes)
 
     def prepare_to_reread(self) -> None:
-        self._keeps_batches, size = True, sum(_bytes_of(batch) for batch in self._held)
+        self._keeps_batches, size = True, sum(bytes_of(batch) for batch in self._held)
         with _reading(self._reader):
             for batch in self._reader:
                 self._held.append(batch)
                 cure = "Raise `memory`, or write the stream to a Parquet file"
                 check_memory(
-                    size := size + _bytes_of(batch), self._memory, "The rows of a stream that is read twice", cure
+                    size := size + bytes_of(batch), self._memory, "The rows of a stream that is read twice", cure
                 )
 
     def _batches(self) -> Iterator[Any]:
@@ -97,12 +118,6 @@ class StreamShard(Shard):
             yield from self._reader
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
-        for batch in self._batches():
-            needed = batch.select(self._table.needed(selection))
-            for low, high in spans(0, len(batch), rows):
-                read = partial(self._read, needed.slice(low, high - low), high - low, start + low, selection)
-                yield Block(start + low, start + high, read, _bytes_of(batch) * (high - low) // len(batch))
-            start += len(batch)
-
-    def _read(self, cells: Any, rows: int, first_row: int, selection: Selection) -> Iterator[Batch]:
-        yield self._table.batch(cells, rows, selection, lambda row: f"row {first_row + row}")
+        needed = self._table.needed(selection)
+        batches = (batch.select(needed) for batch in self._batches())
+        return blocks_of(batches, self._table, selection, start, rows, self.place)

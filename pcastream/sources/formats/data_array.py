@@ -1,23 +1,37 @@
-"""An xarray DataArray, or a Dataset of one variable."""
+"""An xarray DataArray, or the variables of a Dataset."""
 
 from typing import Any
 
-from pcastream.errors import SourceError, listed
+from pcastream.errors import SourceError, listed, quoted
 from pcastream.rows.arrays import plain
 from pcastream.rows.grid import Coordinate
 from pcastream.sources.conventions import cf
 from pcastream.sources.conventions.packing import decoder_for
-from pcastream.sources.shards.base import OpenOptions
-from pcastream.sources.shards.dense import ArrayMetadata, DenseShard
+from pcastream.sources.shards.base import OpenOptions, Shard
+from pcastream.sources.shards.dense import DenseShard
+from pcastream.sources.shards.joined import side_by_side
+from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, memory_column
 from pcastream.sources.shards.tensor import DaskTensor, SlicedTensor, Tensor
 
 
-def open_xarray(data: Any, options: OpenOptions) -> DenseShard:
-    if hasattr(data, "data_vars"):
-        if len(data.data_vars) != 1:
-            raise SourceError(f"The dataset has the variables {listed(data.data_vars)}. Give one of them.")
-        (data,) = data.data_vars.values()
+def open_dataset(dataset: Any, options: OpenOptions) -> Shard:
+    def open_field(key: str, own: OpenOptions) -> Shard:
+        if key not in dataset.data_vars:
+            raise SourceError(f"The dataset lacks {quoted(key)}. Its variables are {listed(dataset.data_vars)}.")
+        return open_data_array(dataset[key], own)
+
+    if options.variables or (options.grid and options.grid.parts):
+        return side_by_side("the dataset", open_field, options)
+    described = cf.data_variables({str(key): one.encoding | one.attrs for key, one in dataset.variables.items()})
+    if len(found := [key for key in dataset.data_vars if len(dataset) == 1 or str(key) in described]) != 1:
+        raise SourceError(
+            f"The dataset has the variables {listed(dataset.data_vars)}. Give one of them, or name some in `variables`."
+        )
+    return open_data_array(dataset[found[0]], options)
+
+
+def open_data_array(data: Any, options: OpenOptions) -> Shard:
     dims, name = tuple(map(str, data.dims)), str(data.name or "the field")
     tensor: Tensor
     if data.chunks is not None:

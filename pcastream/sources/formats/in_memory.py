@@ -14,24 +14,27 @@ from pcastream.rows.memory import Rows, is_in_memory
 from pcastream.rows.schema import Schema
 from pcastream.sources.shards.base import MemoryShard, OpenOptions, Selection, Shard
 from pcastream.sources.shards.dense import DenseShard
-from pcastream.sources.shards.sparse import SparseShard
+from pcastream.sources.shards.metadata import ArrayMetadata
+from pcastream.sources.shards.sparse import SparseDaskShard, SparseShard
 from pcastream.sources.shards.tensor import DaskTensor, SlicedTensor, Tensor
+from pcastream.stats.values import is_sparse
 
 
-def open_array(array: Any, options: OpenOptions) -> Shard:
-    return DenseShard(SlicedTensor(array, "the array", getattr(array, "chunks", None)), options)
+def open_array(array: Any, options: OpenOptions, metadata: ArrayMetadata | None = None) -> Shard:
+    return DenseShard(SlicedTensor(array, "the array", getattr(array, "chunks", None)), options, metadata)
 
 
-def open_dask(array: Any, options: OpenOptions) -> Shard:
-    return DenseShard(DaskTensor(array, "the Dask array"), options)
+def open_dask(array: Any, options: OpenOptions, metadata: ArrayMetadata | None = None) -> Shard:
+    tensor = DaskTensor(array, "the Dask array")
+    return SparseDaskShard(tensor, metadata) if is_sparse(array._meta) else DenseShard(tensor, options, metadata)
 
 
-def open_sparse(matrix: Any, options: OpenOptions) -> Shard:
+def open_sparse(matrix: Any, options: OpenOptions, metadata: ArrayMetadata | None = None) -> Shard:
     if matrix.ndim != 2:
         raise DataError(f"The sparse array has shape {matrix.shape}. Give a matrix.")
     rows, name = matrix.tocsr(), "the sparse array"
     parts: list[Tensor] = [SlicedTensor(part, name) for part in (rows.data, rows.indices, rows.indptr)]
-    return SparseShard(name, [int(size) for size in rows.shape], parts)
+    return SparseShard(name, [int(size) for size in rows.shape], parts, metadata)
 
 
 def open_rows(data: Any, options: OpenOptions) -> Shard:

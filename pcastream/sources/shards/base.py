@@ -10,7 +10,7 @@ from pcastream.disk.hashing import digest
 from pcastream.errors import SourceChangedError, quoted
 from pcastream.options import ReadOptions
 from pcastream.rows.batch import Batch
-from pcastream.rows.grid import Grid
+from pcastream.rows.grid import Grid, RowAxis
 from pcastream.rows.schema import Schema
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.shards.tensor import spans
@@ -22,7 +22,7 @@ from pcastream.stats import Array
 class OpenOptions(ReadOptions):
     """The reading options, and what a model knows of the rows that it expects."""
 
-    cell_dims: tuple[str, ...] = ()  # the axes of one observation of the model's field
+    grid: Grid | None = None  # of the model's field
     memory: int | None = None
 
 
@@ -121,6 +121,7 @@ class Shard(ABC):
     is_sparse = False  # whether its batches are CSR
     dtype: Any = None  # of every value, if that is known before they are read
     row_dim: str | None = None  # the name of the axis of observations
+    row_axes: tuple[RowAxis, ...] = ()  # if there are several
     cell_chunks: CellChunks | None = None  # None if only whole rows can be read
 
     @property

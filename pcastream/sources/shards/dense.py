@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, pairwise, product
 from typing import Any
@@ -12,33 +12,19 @@ import numpy as np
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import DataError, Notice, OptionError, listed, quoted
-from pcastream.rows.arrays import check_dtype, is_consecutive, take_columns, unmasked
+from pcastream.rows.arrays import check_dtype, is_bfloat16, is_consecutive, take_columns, unmasked
 from pcastream.rows.batch import Batch
 from pcastream.rows.grid import Coordinate, Grid, unnamed_grid
 from pcastream.rows.schema import Schema
 from pcastream.sources.shards.base import Block, CellChunks, GridValues, Layout, OpenOptions, Selection, Shard
+from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, memory_column, stored_column
+from pcastream.sources.shards.stacked import stacked
 from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor, spans
 from pcastream.stats import Array
 
 _MOST_COLUMNS = 2**31
 _HORIZONTAL = ("lat", "latitude", "lon", "longitude")
-
-
-@dataclass(frozen=True, eq=False)
-class ArrayMetadata:
-    """An array's names, coordinates and packing. Parts that cost a read are functions of the row axis."""
-
-    dims: tuple[str, ...] | None = None
-    time_dims: tuple[str, ...] = ()
-    is_field: bool = False
-    names: Callable[[int], tuple[str, ...] | None] = lambda _: None
-    coords: Callable[[int], dict[str, Coordinate]] = lambda _: {}
-    row_coordinate: Callable[[int], Any] = lambda _: None
-    side_column: Callable[[str, int], SideColumn | None] = lambda *_: None
-    related: Callable[[int], list[Tensor]] = lambda _: []  # the stored arrays that names and coords come from
-    decode: Callable[..., Array] | None = None  # takes stored values, and a Counter for its notices
-    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,59 +35,69 @@ class _BoxReader:
     axis: int
     decode: Callable[..., Array] | None
 
-    def __call__(self, box: Box, selection: Selection, computed: Any = None) -> Iterator[Batch]:
-        counts: Counter[Notice] = Counter()
-        values = unmasked(computed) if self.tensor is None else self.tensor.read(box, counts)
+    def rows(self, box: Box, counts: Counter[Notice], computed: Any = None) -> Array:
+        """A box as a matrix. `computed` is its values, if it is a block of a Dask array."""
+        values = unmasked(self.tensor.read(box, counts) if self.tensor and computed is None else computed)
         if values.shape != tuple(part.stop - part.start for part in box):
             raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
         values = self.decode(values, counts) if self.decode else values
         values = np.moveaxis(values, self.axis, 0) if self.axis else values
-        values = values.reshape(len(values), -1)
+        return values.reshape(len(values), -1)
+
+    def __call__(self, box: Box, selection: Selection, computed: Any = None) -> Iterator[Batch]:
+        counts: Counter[Notice] = Counter()
+        values = self.rows(box, counts, computed)
         extras = {name: values[:, extra.position].copy() for name, extra in selection.extras.items()}
         values = take_columns(values, selection.columns)
         yield Batch(values, extras, counts)
+
+
+def _row_axes(tensor: Tensor, metadata: ArrayMetadata, options: OpenOptions) -> list[int]:
+    """The axes that hold the observations."""
+    dims, numbers, name = metadata.dims or (), list(map(str, range(len(tensor.shape)))), quoted(tensor.name)
+    if options.dim is None:
+        cell_dims = options.grid.dims if options.grid else ()
+        rest = [axis for axis, dim in enumerate(dims) if dim not in cell_dims]
+        if cell_dims and rest and (len(rest) == 1 or len(rest) + len(cell_dims) == len(dims)):
+            return rest
+        if metadata.time_dims and dims[0] not in metadata.time_dims:
+            raise OptionError(
+                f"{name} has the axes {listed(dims)}, and time is not the first. "
+                f"Say which holds the observations, such as `dim` {quoted(metadata.time_dims[0])}."
+            )
+        return [0]
+    given = [options.dim] if options.dim in dims else [dim.strip() for dim in str(options.dim).split(",")]
+    axes = [dims.index(dim) if dim in dims else int(dim) for dim in given if dim in (*dims, *numbers)]
+    if len(set(axes)) < len(given):
+        raise OptionError(
+            f"`dim` is {quoted(options.dim)}, and {name} has the axes {listed(dims or map(int, numbers))}."
+        )
+    return axes
 
 
 class DenseShard(Shard):
     takes_dim = True
 
     def __init__(self, tensor: Tensor, options: OpenOptions, metadata: ArrayMetadata | None = None) -> None:
-        self.tensor, self.metadata = tensor, metadata or ArrayMetadata()
+        if not tensor.shape:
+            raise DataError(f"{quoted(tensor.name)} is a single value. Give an array with a row for each observation.")
+        metadata = metadata or ArrayMetadata()
+        if len(axes := _row_axes(tensor, metadata, options)) > 1:
+            (tensor, metadata), axes = stacked(tensor, metadata, axes), [0]
+        self.tensor, self.metadata, self.axis, self.row_axes = tensor, metadata, axes[0], metadata.row_axes
         self.name, self.identity, self.portable = tensor.name, tensor.identity, tensor.portable
         self.lazy, self.in_memory = isinstance(tensor, DaskTensor), tensor.in_memory
-        if not tensor.shape:
-            raise DataError(f"{quoted(self.name)} is a single value. Give an array with a row for each observation.")
-        self.axis = self._find_axis(options.dim, options.cell_dims)
-        self._cell_shape = self._others(tensor.shape)
-        self._reader = _BoxReader(None if self.lazy else tensor, self.axis, self.metadata.decode)
+        self.cell_shape = self._others(tensor.shape)
+        self.reader = _BoxReader(tensor, self.axis, metadata.decode)
         self.row_dim = self.metadata.dims[self.axis] if self.metadata.dims else None
         self._axis_notices = []
-        if options.dim is None and not options.cell_dims and str(self.row_dim).lower() in _HORIZONTAL:
+        if options.dim is None and not options.grid and str(self.row_dim).lower() in _HORIZONTAL:
             text = "The observations were taken to lie along the first axis, {dim:quoted}. If not, give `dim`."
             self._axis_notices.append(Notice("first_axis_taken", text, dim=self.row_dim))
-        self.dtype = None if self.metadata.decode else tensor.dtype
+        self.dtype = None if metadata.decode else np.dtype("f4") if is_bfloat16(tensor.dtype) else tensor.dtype
         may_be_masked = not (tensor.in_memory or self.identity)
-        self.may_hold_nan = tensor.dtype.kind == "f" or self.dtype is None or may_be_masked
+        self.may_hold_nan = self.dtype is None or self.dtype.kind == "f" or may_be_masked
         self.cell_chunks = self._cell_chunks()
-
-    def _find_axis(self, dim: str | int | None, cell_dims: tuple[str, ...]) -> int:
-        dims, rank = self.metadata.dims or (), len(self.tensor.shape)
-        if dim is None:
-            if cell_dims and len(rest := [axis for axis, name in enumerate(dims) if name not in cell_dims]) == 1:
-                return rest[0]
-            if self.metadata.time_dims and dims[0] not in self.metadata.time_dims:
-                raise OptionError(
-                    f"{quoted(self.name)} has the axes {listed(dims)}, and time is not the first. "
-                    f"Say which holds the observations, such as `dim` {quoted(self.metadata.time_dims[0])}."
-                )
-            return 0
-        if dim in dims:
-            return dims.index(dim)
-        if str(dim) in map(str, range(rank)):
-            return int(dim)
-        raise OptionError(
-            f"`dim` is {quoted(dim)}, and {quoted(self.name)} has the axes {listed(dims or range(rank))}."
-        )
 
     def _others(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         return values[: self.axis] + values[self.axis + 1 :]
@@ -109,13 +105,13 @@ class DenseShard(Shard):
     @cached_property
     def schema(self) -> Schema:
         check_dtype(self.tensor.dtype, quoted(self.name))
-        width, metadata = math.prod(self._cell_shape), self.metadata
+        width, metadata = math.prod(self.cell_shape), self.metadata
         if width > _MOST_COLUMNS:
             raise DataError(f"{quoted(self.name)} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
-        grid = unnamed_grid(self._cell_shape) if len(self._cell_shape) > 1 else None
-        if metadata.dims and metadata.is_field and self._cell_shape:
-            grid = Grid(self._others(metadata.dims), self._cell_shape, self._coords)
-        names = metadata.names(self.axis)
+        grid = unnamed_grid(self.cell_shape) if len(self.cell_shape) > 1 else None
+        if metadata.dims and metadata.is_field and self.cell_shape:
+            grid = Grid(self._others(metadata.dims), self.cell_shape, self._coords)
+        grid, names = (metadata.grid if self.axis == 0 else None) or grid, metadata.names(self.axis)
         if names is not None and len(names) != width:
             raise DataError(f"{quoted(self.name)} has {width:,} columns and {len(names):,} names. Write it again.")
         return Schema(width, names, grid=grid, notices=(*metadata.notices, *self._axis_notices))
@@ -171,12 +167,12 @@ class DenseShard(Shard):
 
     def as_grid_values(self, grid: Grid) -> GridValues | None:
         dims = self.metadata.dims
-        if len(self.tensor.shape) == 1 and not (dims and dims[0] in grid.dims):
+        if len(self.tensor.shape) == 1 and not (dims and any(dims[0] in part.dims for _, part, _ in grid.fields())):
             return None
         # `coords` leaves out the axis that it is given, so two calls cover every axis.
         found = self.metadata.coords(0) | self.metadata.coords(len(dims) - 1) if dims else {}
         coords = {dim: found[dim].values for dim in dims or () if dim in found}
-        return GridValues((self.metadata.decode or np.asarray)(self.tensor.whole()), dims, coords)
+        return GridValues((self.metadata.decode or unmasked)(self.tensor.whole()), dims, coords)
 
     def as_dask(self) -> Any:
         if not isinstance(self.tensor, DaskTensor):
@@ -185,7 +181,7 @@ class DenseShard(Shard):
         return np.moveaxis(array.map_blocks(decode, dtype=np.float64) if decode else array, self.axis, 0)
 
     def _cell_chunks(self) -> CellChunks | None:
-        tensor, shape = self.tensor, self._cell_shape
+        tensor, shape = self.tensor, self.cell_shape
         chunk = tuple(map(min, self._others(tensor.chunks), shape))
         # In a file without chunks, a band of columns would take a read for each row.
         if chunk == shape or not (tensor.in_memory or math.prod(tensor.chunks) > 1):
@@ -198,12 +194,14 @@ class DenseShard(Shard):
         tensor = self.tensor
         copies = (not in_one_chunk and not tensor.in_memory) * (1 + 2 * self.lazy) + (not all_columns)
         copies += len(tensor.shape) > 2 and (self.axis > 0 or tensor.in_memory or in_one_chunk)
-        return 28 if self.metadata.decode else copies * tensor.dtype.itemsize
+        copies += 2 * tensor.is_assembled + is_bfloat16(tensor.dtype)
+        return 28 if self.dtype is None else copies * self.dtype.itemsize
 
     def layout(self, selection: Selection) -> Layout:
         tensor, width = self.tensor, self.schema.width
         band = min(tensor.chunks[self.axis], max(1, self.rows))
-        whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self._cell_shape, strict=True))
+        whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self.cell_shape, strict=True))
+        whole_rows = whole_rows and not tensor.is_assembled
         every = len(selection.columns) == width and is_consecutive(selection.columns)
         assembled, lone = (width * self._cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
         advice = None
@@ -216,7 +214,7 @@ class DenseShard(Shard):
         band, settled = self.tensor.chunks[self.axis], max(start, self.settled_rows)
         row_spans = chain(spans(start, settled, rows, band), spans(settled, self.rows, rows, band))
         for block, _ in (
-            self._blocks(row_spans, self._cell_shape, lambda _: (selection, None)) if start < self.rows else ()
+            self._blocks(row_spans, self.cell_shape, lambda _: (selection, None)) if start < self.rows else ()
         ):
             yield block
 
@@ -227,7 +225,7 @@ class DenseShard(Shard):
 
         def choose(box: Box) -> tuple[Selection, Array]:
             if (corner := tuple(part.start for part in box)) not in known:
-                slots = slot.reshape(self._cell_shape)[box].ravel()
+                slots = slot.reshape(self.cell_shape)[box].ravel()
                 known[corner] = Selection(np.flatnonzero(slots >= 0)), slots[slots >= 0]
             return known[corner]
 
@@ -240,10 +238,11 @@ class DenseShard(Shard):
         cells: tuple[int, ...],
         choose: Callable[[Box], tuple[Selection, Any]],
     ) -> Iterator[tuple[Block, Any]]:
-        edges = [[*range(0, size, step), size] for size, step in zip(self._cell_shape, cells, strict=True)]
+        edges = [[*range(0, size, step), size] for size, step in zip(self.cell_shape, cells, strict=True)]
         graph = name = None
+        reader = self.reader
         if isinstance(self.tensor, DaskTensor):
-            row_spans = list(row_spans)
+            row_spans, reader = list(row_spans), replace(reader, tensor=None)
             row_edges = [row_spans[0][0], *(high for _, high in row_spans)]
             graph, name = self.tensor.graph([*edges[: self.axis], row_edges, *edges[self.axis :]])
         parts = list(product(*(enumerate(pairwise(axis)) for axis in edges)))
@@ -253,5 +252,5 @@ class DenseShard(Shard):
                 selection, slots = choose(tuple(box))
                 at.insert(self.axis, i)
                 box.insert(self.axis, slice(low, high))
-                read = partial(self._reader, tuple(box), selection)
+                read = partial(reader, tuple(box), selection)
                 yield Block(low, high, read, key=name and (name, *at), graph=graph), slots

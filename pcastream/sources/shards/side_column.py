@@ -8,12 +8,12 @@ import numpy as np
 
 from pcastream.disk.hashing import content_hash, digest
 from pcastream.errors import DataError, SourceChangedError, quoted
-from pcastream.rows.arrays import concatenated, plain
+from pcastream.rows.arrays import concatenated, plain, unmasked
 from pcastream.sources.shards.tensor import Tensor, spans
 from pcastream.stats import Array
 from pcastream.stats.sample import shortened
 
-_ROWS_AT_ONCE = 1 << 16
+ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def memory_column(values: Array, name: str) -> SideColumn:
     return SideColumn(name, len(values), lambda start: [values[start:]], fingerprint)
 
 
-def stored_column(tensors: list[Tensor], combine: Callable[..., Array] = np.asarray, extra: str = "") -> SideColumn:
+def stored_column(tensors: list[Tensor], combine: Callable[..., Array] = unmasked, extra: str = "") -> SideColumn:
     """A column that is `combine` of 1-D arrays. `extra` is the fingerprint of anything else that it rests on."""
     first = tensors[0]
     if any(tensor.shape != first.shape[:1] for tensor in tensors):
@@ -106,5 +106,5 @@ def stored_column(tensors: list[Tensor], combine: Callable[..., Array] = np.asar
 
 def _stored_parts(tensors: list[Tensor], combine: Callable[..., Array], start: int) -> Iterator[Array]:
     band = tensors[0].chunks[0]
-    for low, high in spans(start, tensors[0].shape[0], max(band, _ROWS_AT_ONCE), band):
+    for low, high in spans(start, tensors[0].shape[0], max(band, ROWS_AT_ONCE), band):
         yield combine(*(tensor.read((slice(low, high),)) for tensor in tensors))

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import Notice, SourceError, quoted
+from pcastream.errors import DataError, Notice, SourceError, quoted
 from pcastream.rows.arrays import check_dtype, take_columns
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
 from pcastream.sources.shards.base import Block, Layout, Selection, Shard
-from pcastream.sources.shards.dense import ArrayMetadata
+from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, stored_column
-from pcastream.sources.shards.tensor import Tensor
+from pcastream.sources.shards.tensor import DaskTensor, Tensor
 from pcastream.stats import Array
 from pcastream.stats.kernel import SPARSE_BAND_CELLS
 
@@ -42,8 +44,17 @@ def _read(
     values = values.astype(np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("="), copy=False)
     starts = (pointers - pointers[0]).astype(np.int32)
     matrix = csr_array((values, columns.astype(np.int32, copy=False), starts), shape=(len(pointers) - 1, width))
+    yield _selected(matrix, selection, counts)
+
+
+def _selected(matrix: Any, selection: Selection, counts: Counter[Notice]) -> Batch:
     extras = {name: matrix[:, [extra.position]].toarray().ravel() for name, extra in selection.extras.items()}
-    yield Batch(take_columns(matrix, selection.columns), extras, counts)
+    return Batch(take_columns(matrix, selection.columns), extras, counts)
+
+
+def _layout(values: int, selection: Selection, overhead: int = 0) -> Layout:
+    product = 24 * min(SPARSE_BAND_CELLS, min(len(selection.columns), values) ** 2)
+    return Layout(1, 0, values * _BYTES_FOR_A_VALUE + overhead + product, sparse=True)
 
 
 class SparseShard(Shard):
@@ -94,9 +105,7 @@ class SparseShard(Shard):
         return self._metadata.side_column(name, 0)
 
     def layout(self, selection: Selection) -> Layout:
-        values = min(self._values, self._data.shape[0])
-        product = 24 * min(SPARSE_BAND_CELLS, min(len(selection.columns), values) ** 2)
-        return Layout(1, 0, values * _BYTES_FOR_A_VALUE + self._data.overhead + product, sparse=True)
+        return _layout(min(self._values, self._data.shape[0]), selection, self._data.overhead)
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
         read = partial(_read, self.name, self._data, self._indices, self._shape[1])
@@ -112,3 +121,58 @@ class SparseShard(Shard):
                 start, pointers = start + count, pointers[count:]
         if len(pointers) and pointers[-1] != self._data.shape[0] and self.identity:
             raise _damaged(self.name)  # as when the last chunk of indptr is lost
+
+
+def _read_chunk(shape: tuple[int, int], selection: Selection, chunk: Any) -> Iterator[Batch]:
+    from scipy.sparse import csr_array
+
+    if chunk.shape != shape:
+        raise DataError("A chunk of the Dask array is not of the shape that the array declares. Mend its chunks.")
+    yield _selected(csr_array(chunk), selection, Counter())
+
+
+class SparseDaskShard(Shard):
+    """A Dask array whose chunks are SciPy's sparse matrices, as scanpy's lazy steps give. Each chunk is a block."""
+
+    is_sparse = lazy = portable = True
+
+    def __init__(self, tensor: DaskTensor, metadata: ArrayMetadata | None = None) -> None:
+        if len(tensor.shape) != 2:
+            raise DataError(f"The sparse array has shape {tensor.shape}. Give a matrix.")
+        self.name, self._metadata = tensor.name, metadata or ArrayMetadata()
+        self._tensor = DaskTensor(tensor.array.rechunk({1: -1}), tensor.name)
+
+    @cached_property
+    def schema(self) -> Schema:
+        check_dtype(self._tensor.dtype, quoted(self.name))
+        return Schema(self._tensor.shape[1], self._metadata.names(0))
+
+    @property
+    def rows(self) -> int:
+        return self._tensor.shape[0]
+
+    def side_column(self, name: str) -> SideColumn | None:
+        return self._metadata.side_column(name, 0)
+
+    def as_dask(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return self._tensor.array.map_blocks(csr_array, meta=csr_array((0, 0), dtype=self._tensor.dtype))
+
+    @cached_property
+    def _values_in_a_chunk(self) -> int:
+        """Only computing a chunk shows its size, so the longest stands for them all."""
+        longest = self._tensor.array.blocks[int(np.argmax(self._tensor.array.chunks[0]))].compute()
+        return int(getattr(longest, "nnz", longest.size))
+
+    def layout(self, selection: Selection) -> Layout:
+        return replace(_layout(self._values_in_a_chunk * 5 // 4, selection), longest=self._tensor.chunks[0])
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        edges, width = [0, *accumulate(self._tensor.array.chunks[0])], self._tensor.shape[1]
+        graph, name = self._tensor.graph([edges, [0, width]])
+        for i, (low, high) in enumerate(pairwise(edges)):
+            if high > low:
+                yield Block(
+                    low, high, partial(_read_chunk, (high - low, width), selection), key=(name, i, 0), graph=graph
+                )

@@ -36,7 +36,11 @@ def is_numeric(kind: Any) -> bool:
 
 def is_vector(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
-    return isinstance(kind, _LISTS) and not pa.types.is_map(kind) and is_numeric(kind.value_type)
+    if not isinstance(kind, _LISTS) or pa.types.is_map(kind):
+        return False
+    # Arrow has no bfloat16, so Lance stores it as pairs of bytes under an extension's name.
+    extension = getattr(kind.value_type, "extension_name", None) or kind.value_field.metadata
+    return is_numeric(kind.value_type) or "bfloat16" in str(extension)
 
 
 def why_left_out(kind: Any) -> str:

@@ -26,6 +26,7 @@ class Tensor(ABC):
     identity: str | None = None
     portable = False
     in_memory = False
+    is_assembled = False  # each read is pieced together from other arrays, so `chunks` is only the best shape to read
 
     @abstractmethod
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
@@ -104,6 +105,14 @@ class DaskTensor(Tensor):
         return dict(array.__dask_graph__()), array.name
 
 
+def absent_chunks(source: str, fill: Any) -> Notice:
+    text = (
+        "Chunks absent from the grid: {count:,}, in {source:quoted}. They were read as the fill value, {fill}. "
+        "That is right if they were never written, and wrong if they were lost."
+    )
+    return Notice("absent_chunks", text, source=source, fill=f"{fill}")
+
+
 def spans(start: int, stop: int, rows: int, band: int = 1) -> Iterator[tuple[int, int]]:
     """Ranges of at most `rows`. None crosses the edge of a band unless it is made of whole bands."""
     while start < stop:
@@ -111,3 +120,16 @@ def spans(start: int, stop: int, rows: int, band: int = 1) -> Iterator[tuple[int
         end = min(stop, edge, start + rows)
         yield start, end
         start = end
+
+
+def boxes(start: int, stop: int, shape: tuple[int, ...]) -> Iterator[Box]:
+    """A range of an array's cells in C order, as a few boxes in that order."""
+    while start < stop:
+        corner = [int(i) for i in np.unravel_index(start, shape)]
+        # The outermost axis along which whole slices can be taken from here.
+        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        axis = next(axis for axis, step in enumerate(steps) if start % step == 0 and step <= stop - start)
+        count = min((stop - start) // steps[axis], shape[axis] - corner[axis])
+        sides = [*[1] * axis, count, *shape[axis + 1 :]]
+        yield tuple(slice(low, low + side) for low, side in zip(corner, sides, strict=True))
+        start += count * steps[axis]

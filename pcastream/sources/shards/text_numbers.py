@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcastream.rows.arrays import BFLOAT16, widened
 from pcastream.stats import Array
 
 # Compared in lower case. A spreadsheet's other errors, such as #DIV/0!, are faults and not gaps.
@@ -18,6 +19,7 @@ _MARKERS = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "missing", "
 _MARKERS += ("--", "\u2013", "\u2014", ".", "..", "...", "*", "**", "***", "****", "*****")  # type: ignore[assignment]
 _SIGNED = re.compile(r"([+-]?)([$€£¥]) ?(.+)|(.*[^ ]) ?([%$€£¥])")
 _DATE = re.compile(r"\d{1,4}[-/:]\d{1,2}([-/:]\d{1,4})?([ t].*)?|\d\d?\.\d\d?\.\d{2,4}( .*)?")
+_BFLOAT16_NAN = 0x7FC0
 _SPACES = " '\u2019"
 
 
@@ -100,6 +102,9 @@ def _floats(text: Any) -> Array:
 
 def to_numpy(numbers: Any) -> Array:
     """A numeric Arrow array, with NaN for null. Arrow's own conversion would import pandas."""
+    if (numbers := getattr(numbers, "storage", numbers)).type == pa.binary(2):
+        bits = numbers.view(pa.uint16())
+        return widened(to_numpy(bits.fill_null(_BFLOAT16_NAN) if bits.null_count else bits).view(BFLOAT16))
     if pa.types.is_boolean(numbers.type):
         numbers = numbers.cast(pa.uint8())
     if numbers.null_count or pa.types.is_decimal(numbers.type) or pa.types.is_null(numbers.type):

@@ -18,6 +18,7 @@ class PathPolicy:
     """
 
     roots: tuple[str, ...] | None = None
+    in_server: bool = False  # this process serves requests, so it leaves to a job any file that could crash it
 
     def aliases(self) -> dict[str, str]:
         first, *later = self.roots or [""]

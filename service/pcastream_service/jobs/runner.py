@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
-from pcastream.errors import Error
-from pcastream.operations.environment import TooSlowError
+from pcastream.errors import Error, TooSlowError
 from pcastream.operations.hosting import ModelStore, checked_name
 from pcastream.operations.named import NamedOperations
 from pcastream_service.jobs import child

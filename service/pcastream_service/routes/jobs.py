@@ -8,8 +8,8 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
+from pcastream.errors import TooSlowError
 from pcastream.operations.answers import Answer, as_dict
-from pcastream.operations.environment import TooSlowError
 from pcastream_service import openapi
 from pcastream_service.answers import JobAnswer, JobsAnswer
 from pcastream_service.context import Context, context_of

@@ -72,8 +72,10 @@ def test_each_chunk_is_read_once(chunks, wrap):
     assert [n for key, n in CountingStore.reads.items() if key.startswith("c/")] == [1] * count
 
 
-def test_a_group_lists_its_arrays(here):
-    zarr.create_group("g.zarr").create_array("inner/x", data=X)
+def test_a_group_gives_its_only_array_or_lists_them(here):
+    (group := zarr.create_group("g.zarr")).create_array("inner/x", data=X)
+    assert_fits(pcastream.fit("g.zarr"), X)
+    group.create_array("y", data=X)
     with refused(r"group.*g\.zarr/inner/x"):
         pcastream.fit("g.zarr")
 

@@ -24,6 +24,7 @@ from pcastream.sources.formats.csv.segments import EndlessRowError, in_order, se
 from pcastream.sources.shards.base import Block, FileShard, Layout, Selection
 from pcastream.sources.shards.table import TableColumn, TableReader
 from pcastream.sources.shards.text_numbers import tidy
+from pcastream.sources.storage.compression import DAMAGE, check_compressed_upload, unpacked
 from pcastream.sources.storage.location import Location
 from pcastream.stats import Array
 
@@ -48,8 +49,9 @@ class CsvShard(FileShard):
         return above
 
     @cached_property
-    def _is_gzip(self) -> bool:
-        return bytes(self.location.read("", 0, 2) or b"") == b"\x1f\x8b"
+    def _text_file(self) -> Location:
+        check_compressed_upload(self.location)
+        return self.location
 
     @property
     def is_empty(self) -> bool:
@@ -68,8 +70,7 @@ class CsvShard(FileShard):
     def _text(self) -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self._options.encoding == "utf-8" else self._options.encoding
         try:
-            with self.location.open() as file:
-                stream = pa.input_stream(file, compression="gzip" if self._is_gzip else None)
+            with unpacked(self._text_file) as stream:
                 # A byte that is not text does no harm in a column that is left out.
                 yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
         except Error:
@@ -78,7 +79,7 @@ class CsvShard(FileShard):
             raise SourceError(
                 f"{quoted(self.name)} is not {self._options.encoding} text. Give its `encoding`."
             ) from None
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, *DAMAGE) as error:
             raise SourceError(
                 f"{quoted(self.name)} cannot be read as CSV: {quoted(str(error))}. Check that the file is whole."
             ) from error

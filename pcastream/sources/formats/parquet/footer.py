@@ -25,6 +25,7 @@ from pcastream.sources.shards.table import (
     why_left_out,
 )
 from pcastream.sources.shards.text_numbers import NumberStyle
+from pcastream.sources.storage.compression import check_unpacked
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.memory import check_memory
 from pcastream.stats import Array
@@ -107,6 +108,7 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
         longest = max(filled, key=lambda group: group.num_rows, default=None)
         chunks = [longest.column(leaf) for leaf in range(len(owners))] if longest else []
         pages = [_BUFFER + min(_PAGES, c.total_compressed_size + 2 * c.total_uncompressed_size) for c in chunks]
+        check_unpacked(location, 4 * metadata.num_rows * sum(field.length or 1 for field in fields))
     table = TableReader(fields, NumberStyle(na=options.na))
     share = _shared_columns if sum(field.length or 1 for field in fields) <= 1 << 16 else _shared_columns.__wrapped__
     columns = share(table, tuple(_decoded_bytes(column.type) for column in schema), owners)

@@ -1,6 +1,7 @@
 """A stored Zarr array. zarr parses its metadata; the chunks are read here, in the caller's thread."""
 
 import hashlib
+import json
 import math
 import re
 import warnings
@@ -13,12 +14,21 @@ import numpy as np
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import Error, Notice, SourceError, quoted
+from pcastream.rows.arrays import BFLOAT16, widened
 from pcastream.sources.formats.zarr.codecs import CodecChain, Sharding, chunks_in, decode_v2, forbidden_codec, v2_codecs
 from pcastream.sources.formats.zarr.metadata import Metadata, read_metadata
-from pcastream.sources.shards.tensor import Box, Tensor
+from pcastream.sources.shards.tensor import Box, Tensor, absent_chunks
 from pcastream.sources.storage.buffers import buffer
 from pcastream.sources.storage.location import is_visible
 from pcastream.stats import Array
+
+
+def _bfloat16_fill(meta: dict[str, Any]) -> Any:
+    if '"big"' in json.dumps(meta.get("codecs")):
+        raise ValueError("big-endian bfloat16 is not read")
+    fill = meta.get("fill_value") or 0
+    bits = int(str(fill), 16) if str(fill).startswith("0x") else int(np.float32(float(fill)).view(np.uint32)) >> 16
+    return np.void(bits.to_bytes(2, "little"))
 
 
 class ZarrArray(Tensor):
@@ -46,10 +56,15 @@ class ZarrArray(Tensor):
                 f"{quoted(self.name)} uses the codec {quoted(codec)}, which is refused: a codec that is not known to "
                 "be safe could run code. Write the array again with zstd or blosc."
             )
+        key = "dtype" if self.is_v2 else "data_type"
+        is_bfloat16 = meta.get(key) == "bfloat16"  # zarr does not know it, and float16 has its size
+        stand_in = {key: "<f2" if self.is_v2 else "float16", "fill_value": 0} if is_bfloat16 else {}
         with warnings.catch_warnings(action="ignore"):  # about codecs outside the specification
-            array = zarr.Array.from_dict(StorePath(MemoryStore()), dict(meta))
+            array = zarr.Array.from_dict(StorePath(MemoryStore()), meta | stand_in)
         self.shape, self.dtype = array.shape, np.dtype(object) if array.dtype.kind == "T" else array.dtype
         self.fill: Any = 0 if array.fill_value is None else array.fill_value
+        if is_bfloat16:
+            self.dtype, self.fill = BFLOAT16, _bfloat16_fill(meta)
         self._outer = self.chunks = tuple(array.shards or array.chunks)
         if not self.is_v2:
             self._outer = self.chunks = tuple(meta["chunk_grid"]["configuration"]["chunk_shape"])
@@ -98,13 +113,7 @@ class ZarrArray(Tensor):
 
     @property
     def _absence(self) -> Notice:
-        return Notice(
-            "absent_chunks",
-            "Chunks absent from the grid: {count:,}, in {source:quoted}. They were read as the fill value, {fill}. "
-            "That is right if they were never written, and wrong if they were lost.",
-            source=self.name,
-            fill=f"{self.fill}",
-        )
+        return absent_chunks(self.name, widened(np.array([self.fill]))[0] if self.dtype == BFLOAT16 else self.fill)
 
     def _chunks(self, box: Box) -> Iterator[tuple[tuple[int, ...], "Array | None"]]:
         for at in chunks_in(box, self._outer):

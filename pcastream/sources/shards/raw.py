@@ -1,0 +1,113 @@
+"""An array in a file. One that lies uncompressed is read by ranges: a memory map would count against `memory`."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcastream.disk.hashing import digest
+from pcastream.errors import Notice, SourceError, SourceNotFoundError, quoted
+from pcastream.sources.shards.tensor import Box, Tensor, spans
+from pcastream.sources.storage.location import FileInfo, Location, is_visible
+from pcastream.stats import Array
+
+_RECORD_BYTES_AT_ONCE = 1 << 20
+
+
+class File(NamedTuple):
+    """A file, and the version of it whose header was read."""
+
+    location: Location
+    entry: FileInfo
+
+    @classmethod
+    def at(cls, location: Location) -> "File":
+        if (entry := location.stat()) is None:
+            raise SourceNotFoundError(f"{quoted(location.name)} does not exist. Check the path.")
+        return cls(location, entry)
+
+    def read(self, start: int, length: int) -> Any:
+        data = self.location.read("", start, length) if length else b""
+        if data is None or len(data) != length:
+            raise SourceError(f"{quoted(self.location.name)} is gone or cut short. Check that nothing is writing it.")
+        return data
+
+    def damaged(self, cause: object) -> SourceError:
+        return SourceError(f"{quoted(self.location.name)} is damaged: {str(cause)[:160]}. Copy or write it again.")
+
+
+class FileTensor(Tensor):
+    """Any change to the file changes the array's fingerprint. `key` is the array's path within the file."""
+
+    def __init__(self, file: File, key: str = "") -> None:
+        self.file, inside, identity = file, key and f"/{key}", file.location.identity
+        self.name, self.identity = file.location.name + inside, identity and identity + inside
+        self.portable = identity is not None
+
+    def fingerprint(self, axis: int = 0, rows: int | None = None) -> str:
+        return digest(self.file.entry, rows)
+
+    def probe(self) -> Callable[[], bool]:
+        return partial(is_visible, self.file.location, "")
+
+    def has_changed(self, axis: int = 0) -> bool:
+        return self.file.location.stat() != self.file.entry
+
+
+class RawArray(FileTensor):
+    """With a `stride`, each index of the first axis is a record, and records start so many bytes apart."""
+
+    def __init__(
+        self,
+        file: File,
+        key: str,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: Any,
+        *,
+        fortran: bool = False,
+        stride: int | None = None,
+    ) -> None:
+        super().__init__(file, key)
+        self.shape, self.dtype, self.chunks = shape, np.dtype(dtype), (1,) * len(shape)
+        self._offset, self.fortran, self._record = offset, fortran, math.prod(shape[1:]) * self.dtype.itemsize
+        self._stride = None if stride == self._record else stride
+        self.end = offset + math.prod(shape) * self.dtype.itemsize
+        if self._stride and shape[0]:
+            self.end += (shape[0] - 1) * (self._stride - self._record)
+        if min(offset, *shape, 0) < 0 or (self.end > file.entry.size and self.end > offset):
+            raise SourceError(
+                f"{quoted(file.location.name)} is not the {self.end:,} bytes long that its header says. "
+                "Copy or save it again."
+            )
+
+    @property
+    def overhead(self) -> int:
+        return 2 * max(_RECORD_BYTES_AT_ONCE, self._record) if self._stride else 0
+
+    def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
+        if self._stride:
+            return self._read_records(box, self._stride)
+        shape, box = (self.shape[::-1], box[::-1]) if self.fortran else (self.shape, box)
+        sizes = [part.stop - part.start for part in box]
+        # Everything from the last axis that is cut onwards is one run of bytes.
+        last = max((axis for axis, size in enumerate(sizes) if size != shape[axis]), default=0)
+        length = math.prod(sizes[last:]) * self.dtype.itemsize
+        corners = product(*(range(part.start, part.stop) for part in box[:last]))
+        starts = [(*corner, *(part.start for part in box[last:])) for corner in corners] if length else []
+        cells = [int(np.ravel_multi_index(at, shape)) if at else 0 for at in starts]
+        runs = [self.file.read(self._offset + cell * self.dtype.itemsize, length) for cell in cells]
+        array = np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), self.dtype).reshape(sizes)
+        return array.T if self.fortran else array
+
+    def _read_records(self, box: Box, stride: int) -> Array:
+        result, first = np.empty([part.stop - part.start for part in box], self.dtype.newbyteorder("=")), box[0].start
+        for low, high in spans(first, box[0].stop, max(1, _RECORD_BYTES_AT_ONCE // stride)) if result.size else ():
+            data = self.file.read(self._offset + low * stride, (high - low - 1) * stride + self._record)
+            records = np.ndarray((high - low, self._record), np.uint8, data, strides=(stride, 1)).view(self.dtype)
+            result[low - first : high - first] = records.reshape(-1, *self.shape[1:])[:, *box[1:]]
+        return result

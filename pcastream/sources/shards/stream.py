@@ -1,0 +1,143 @@
+"""Batches that come one after another, as from a generator. They can be read only once."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, Notice, SourceError, quoted
+from pcastream.rows.arrays import to_array
+from pcastream.rows.batch import Batch
+from pcastream.rows.schema import Schema
+from pcastream.sources.shards.base import Block, Layout, Selection, Shard
+from pcastream.stats.values import dense, is_sparse
+
+_SPARSE_VALUES_IN_A_BLOCK = 1 << 19
+_REST_LEFT_OUT = Notice(
+    "batch_parts_left_out", "Each batch is a tuple, such as inputs and labels. Its first part was used."
+)
+
+
+def _is_tuple_of_arrays(item: Any) -> bool:
+    return isinstance(item, list | tuple) and bool(item) and len(getattr(item[0], "shape", ())) > 1
+
+
+def _as_table(columns: Mapping[Any, Any]) -> Any:
+    """A batch of named arrays, as a DataLoader collates records. A matrix is a column of vectors."""
+    import pyarrow as pa
+
+    def column(values: Any) -> Any:
+        if (array := to_array(values)).ndim < 2:
+            return pa.array(array)
+        return pa.FixedSizeListArray.from_arrays(array.ravel(), math.prod(array.shape[1:]))
+
+    try:
+        return pa.table({str(name): column(values) for name, values in columns.items()})
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(f"A batch's arrays do not make a table: {quoted(str(error))}. Give one of them.") from None
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    values = [batch.values for batch in batches]
+    extras = {name: np.concatenate([batch.extras[name] for batch in batches]) for name in batches[0].extras}
+    counts = sum((batch.counts for batch in batches[1:]), batches[0].counts)
+    if all(map(is_sparse, values)):
+        from scipy.sparse import vstack
+
+        return Batch(vstack(values, "csr"), extras, counts)
+    return Batch(dense(values[0]) if len(values) == 1 else np.concatenate(list(map(dense, values))), extras, counts)
+
+
+class StreamShard(Shard):
+    name = "the stream"
+
+    def __init__(self, items: Iterable[Any], open_batch: Callable[[Any], Shard]) -> None:
+        self._items, self._open_batch = iter(items), open_batch
+        self._notices, self._number = tuple[Notice, ...](), 0
+        self._first_block: Block | None = None  # kept until the next is asked for, since a fit may look at it first
+        self._is_spent = False
+        self._batches = self._opened()
+        if (first := next(self._batches, None)) is None:
+            raise DataError("The stream has no rows. If it was read before, make it again.")
+        self._first, self.takes_dim, self.is_sparse = first, first.takes_dim, first.is_sparse
+
+    def _opened(self) -> Iterator[Shard]:
+        for item in self._items:
+            self._number += 1
+            if _is_tuple_of_arrays(item):
+                self._notices, item = (_REST_LEFT_OUT,) if len(item) > 1 else (), item[0]
+            elif isinstance(item, Mapping) and any(len(getattr(one, "shape", ())) > 1 for one in item.values()):
+                item = _as_table(item)
+            elif len(getattr(item, "shape", ())) == 1 and not is_sparse(item):
+                item = to_array(item)[None]  # one row
+            if not (shard := self._open_batch(item)).is_empty:
+                yield shard
+
+    @cached_property
+    def schema(self) -> Schema:
+        first = self._first.schema
+        return replace(first, notices=first.notices + self._notices)
+
+    @property
+    def rows(self) -> None:
+        return None
+
+    def prepare_to_reread(self) -> None:
+        raise SourceError(
+            "A stream can be read only once, and this needs a second pass, as an iterative fit does. "
+            "Choose `method` covariance, or store the rows first."
+        )
+
+    def layout(self, selection: Selection) -> Layout:
+        first, rows = self._first.layout(selection), self._first.rows or 1
+        if first.sparse:
+            return replace(first, overhead=first.overhead + 112 * _SPARSE_VALUES_IN_A_BLOCK)
+        # The producer's own batch, and the copies that gather small ones into a block.
+        held = first.overhead + 8 * rows * self.schema.width
+        return Layout(1, first.row_bytes + 24 * len(selection.columns), shared=2 * held, extra_bytes=first.extra_bytes)
+
+    def _read(self, selection: Selection, rows: int) -> Iterator[Batch]:
+        shard: Shard | None = self._first
+        while shard:
+            if difference := self.schema.difference(shard.schema):
+                raise DataError(
+                    f"Batch {self._number:,} of the stream {difference}, unlike the first. Make them alike."
+                )
+            for block in shard.blocks(selection, 0, rows):
+                for batch in block.batches():  # copied, since the producer may fill the same array again
+                    extras = {name: extra.copy() for name, extra in batch.extras.items()}
+                    yield replace(batch, values=batch.values.copy(), extras=extras)
+            shard = next(self._batches, None)
+
+    def _gathered(self, selection: Selection, rows: int) -> Iterator[Block]:
+        gathered, start, stop, stored = list[Batch](), 0, 0, 0
+        for batch in self._read(selection, rows):
+            if gathered and (stop - start + len(batch) > rows or stored > _SPARSE_VALUES_IN_A_BLOCK):
+                yield _block(start, _joined(gathered))
+                gathered, start, stored = [], stop, 0
+            gathered.append(batch)
+            stop, stored = stop + len(batch), stored + getattr(batch.values, "nnz", 0)
+        yield _block(start, _joined(gathered))
+
+    def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
+        if self._is_spent:
+            raise SourceError(
+                "A stream can be read only once. A second pass is needed, since cells that are missing throughout its "
+                "first rows have values later. Store the rows first, or give each as a flat row."
+            )
+        if self._first_block is None:
+            self._blocks = self._gathered(selection, rows)
+            self._first_block = next(self._blocks)
+        yield self._first_block
+        self._is_spent, self._first_block = True, None
+        yield from self._blocks
+
+
+def _block(start: int, batch: Batch) -> Block:
+    values = 12 * batch.values.nnz if is_sparse(batch.values) else batch.values.nbytes
+    texts = sum(sum(map(sys.getsizeof, extra)) for extra in batch.extras.values() if extra.dtype == object)
+    return Block(start, start + len(batch), partial(list, (batch,)), values + texts)

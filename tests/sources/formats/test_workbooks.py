@@ -1,0 +1,99 @@
+"""A sheet is judged as a text table is."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pcastream
+from helpers import SMALL, assert_fits, cli, correlated, refused, tolerates
+
+pytestmark = [
+    pytest.mark.usefixtures("here"),
+    tolerates("Left out", "Rows left out", "Eigenvalues", "Skipped as", ".* no header"),
+]
+NAMED = [[name, *row] for name, row in zip("wxyz", SMALL.tolist(), strict=True)]
+
+
+def write(rows, corner=(1, 1), path="x.xlsx"):
+    book = openpyxl.Workbook()
+    for i, row in enumerate(rows):
+        for j, value in enumerate(row):
+            book.active.cell(corner[0] + i, corner[1] + j, value)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["x.xlsx", "x.ods"])
+def test_sheets(name):
+    frame = pd.DataFrame(correlated(30, 3) * [1e20, 1e21, 1e22], columns=list("abc"))
+    with pd.ExcelWriter(name) as book:
+        frame.to_excel(book, sheet_name="first"), (2 * frame).to_excel(book, sheet_name="2024")
+    due = pd.read_excel(name, None, index_col=0)
+    assert_fits(pcastream.fit(name, scale=True), due["first"], scale=True)
+    for sheet in (1, "1", "2024", 2024):
+        assert_fits(pcastream.fit(name, sheet=sheet), due["2024"])
+    assert [cli("fit", name, "--sheet", sheet)["cached"] for sheet in "011"] == [False, False, True]
+    with refused("has the sheets 'first', '2024'"):
+        pcastream.fit(name, sheet="typo")
+
+
+@pytest.mark.parametrize("corner", [(1, 1), (4, 3)])
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        ([["Survey, spring"], [], ["site", "a", "b"], [None, "(cm)", "(kg)"], *NAMED, ["Total", 11, 13]], ["a", "b"]),
+        ([["country", 2019, 2020], *NAMED], ["2019", "2020"]),
+        ([["day", "a", "b"], *([datetime.date(2020, 1, i + 1), *row] for i, row in enumerate(SMALL))], ["a", "b"]),
+        ([["a", "b"], *([str(cell) for cell in row] for row in SMALL)], ["a", "b"]),
+        (SMALL.tolist(), None),
+    ],
+    ids=["report", "years", "dates", "numbers as text", "bare"],
+)
+def test_a_layout(rows, columns, corner):
+    assert_fits(model := pcastream.fit(write(rows, corner)), SMALL)
+    assert model.columns == columns
+
+
+def test_a_message_gives_the_sheets_own_row():
+    path = write([["site", "a", "b"], *NAMED, ["v", "oops", 1], *NAMED], (3, 2))
+    with refused("'a' holds 'oops' at line 8 of 'x.xlsx'"):
+        pcastream.fit(path)
+    assert pcastream.fit(path, skip_rows=8, header=False).n == 4
+
+
+def test_a_cell_with_an_error_is_no_number():
+    with refused("line 6 of 'x.xlsx'"):
+        pcastream.fit(write([["site", "a", "b"], *NAMED, ["v", "#DIV/0!", 1], *NAMED]))
+
+
+@given(st.text('ab",[]\\.0\n é', min_size=1, max_size=8).filter(lambda text: text == text.strip()))
+def test_text_comes_through_as_it_is(text):
+    path = write([["name", "a", "b"], *([f"k{text}", *row] for row in SMALL.tolist())])
+    pcastream.project(pcastream.fit(path), path, "scores.parquet", keep="name", overwrite=True)
+    assert pd.read_parquet("scores.parquet")["name"].tolist() == [f"k{text}"] * 4
+
+
+def test_decimal_commas_in_cells_of_text():
+    assert_fits(pcastream.fit(write([["a", "b"], ["1,5", 2], *SMALL[1:].tolist()]), decimal=","), SMALL)
+
+
+def test_refusals():
+    whole = Path(write(SMALL.tolist())).read_bytes()
+    Path("cut.xlsx").write_bytes(whole[:-99]), np.savetxt("x.csv", SMALL)
+    with refused("'cut.xlsx' is damaged"):
+        pcastream.fit("cut.xlsx")
+    with refused("empty.xlsx"):
+        pcastream.fit(write([], path="empty.xlsx"))
+    with refused("no workbook"):
+        pcastream.fit("x.csv", sheet=1)
+    book = openpyxl.load_workbook("x.xlsx")
+    book.active["XFD1048576"] = 1
+    book.save("far.xlsx")
+    with refused("cells of 'far.xlsx' need at least"):
+        pcastream.fit("far.xlsx", memory="1GiB")

@@ -1,0 +1,97 @@
+"""Batches in Python, which are read once."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.dataset
+import pytest
+from scipy import sparse
+
+import pcastream
+from helpers import assert_close, assert_fits, correlated, refused, tolerates
+
+X = correlated(1000, 4)
+FRAME = pd.DataFrame(X, columns=list("abcd"))
+CUTS = [0, 0, 1, 300, 301, 1000]
+pytestmark = [pytest.mark.usefixtures("here"), tolerates("Left out", "Each batch is a tuple")]
+
+
+def parts(data):
+    return (data[low:high] for low, high in zip(CUTS, CUTS[1:], strict=False))  # noqa: RUF007
+
+
+def one_buffer():
+    buffer = np.empty((100, 4))
+    for part in np.split(X, 10):
+        buffer[:] = part
+        yield buffer
+
+
+def stored():
+    FRAME.to_parquet("x.parquet", row_group_size=300)
+    return "x.parquet"
+
+
+STREAMS = {
+    "arrays": lambda: parts(X),
+    "one buffer": one_buffer,
+    "frames": lambda: parts(FRAME.assign(kind="x")),
+    "sparse": lambda: parts(sparse.csr_array(X)),
+    "rows": lambda: iter(X),
+    "records": lambda: iter(FRAME.to_dict("records")),
+    "inputs and labels": lambda: ([part, np.zeros(len(part))] for part in parts(X)),
+    "named arrays": lambda: ({"v": part, "id": np.arange(len(part))} for part in np.split(X, 4)),
+    "duckdb": lambda: duckdb.read_parquet(stored()),
+    "polars": lambda: pl.scan_parquet(stored()),
+    "dataset": lambda: pyarrow.dataset.dataset(stored()),
+    "scanner": lambda: pyarrow.dataset.dataset(stored()).scanner(),
+}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_stream(kind):
+    assert_fits(model := pcastream.fit(STREAMS[kind]()), X)
+    assert_close(model.project(STREAMS[kind]()), model.project(X))
+    assert_fits(model.update(STREAMS[kind]()), np.vstack([X, X]))
+
+
+def test_weights_and_labels_over_many_blocks():
+    x, w = correlated(200_000, 4), np.linspace(1, 2, 200_000)
+    frame = pd.DataFrame(x, columns=list("abcd")).assign(w=w, kind="x")
+    batches = (frame[low : low + 7000] for low in range(0, len(x), 7000))
+    assert_fits(pcastream.fit(batches, weights="w", label="kind"), x, weights=w)
+    assert_fits(pcastream.fit(iter(np.split(x, 50)), weights=w), x, weights=w)
+
+
+def test_a_second_pass_is_refused_before_the_first():
+    stream = iter(np.split(X, 10))
+    with refused("only once.*iterative"):
+        pcastream.fit(stream, method="iterative", k=1)
+    assert len(list(stream)) == 9
+    with refused("no rows.*read before"):
+        pcastream.fit(stream)
+
+
+def test_batches_of_a_field_lose_their_land():
+    x = X.copy()
+    x[:, 0] = np.nan
+    with pytest.warns(UserWarning, match="such as land: 1"):
+        assert_fits(pcastream.fit(parts(x.reshape(-1, 2, 2))), X[:, 1:])
+
+
+def test_a_batch_unlike_the_first():
+    for later, message in ((FRAME[list("bacd")], "another order"), (X[:, :3], "has 3 columns")):
+        with refused(f"Batch 2 of the stream.*{message}"):
+            pcastream.fit(iter([FRAME, later]))
+    with refused("row 1002, column 0"):
+        pcastream.fit(iter([X, np.where(np.arange(1000)[:, None] == 2, np.nan, X)]))
+
+
+def test_the_producers_own_error_comes_through():
+    def failing():
+        yield X
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        pcastream.fit(failing())
