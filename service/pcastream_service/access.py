@@ -16,7 +16,7 @@ from pcastream_service.settings import Settings
 
 _PAGES, _FOLDERS = {"/", "/docs", "/openapi.json"}, ("/static/", "/static-offline-docs/")
 # These say what is allowed, so a new route needs a write key and a writable server until it is listed here.
-_POSTS_THAT_READ = {"/project", "/reconstruct"}
+_POSTS_THAT_READ = {"/project", "/reconstruct", "/page/scores", "/page/overview"}
 _GETS_WITHOUT_ROWS = re.compile(r"/(scree|loadings|regression|metrics|models(/[^/]+(/file|/history)?)?)")
 
 
@@ -78,7 +78,7 @@ class Guard:
         if caller is None:
             detail = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`."
             return HttpError(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
-        if scope["method"] == "GET" and _GETS_WITHOUT_ROWS.fullmatch(path):
+        if scope["method"] == "GET" and (_GETS_WITHOUT_ROWS.fullmatch(path) or path in ("/page/access", "/page/model")):
             return None
         detail = "A read key may project rows and describe models, and sees no rows of data. This needs a write key."
         return HttpError(403, "forbidden_key", detail)
