@@ -32,7 +32,7 @@ from pcastream_service.metrics import Metrics
 from pcastream_service.observing import Observer
 from pcastream_service.problems import HttpError, problem_response
 from pcastream_service.responses import MODEL_HEADER
-from pcastream_service.routes import analysis, fitting, jobs, models, operating, projecting
+from pcastream_service.routes import analysis, fitting, jobs, models, operating, page, projecting
 from pcastream_service.served_models import start_loading, store_for
 from pcastream_service.settings import Settings, read_settings
 
@@ -56,6 +56,15 @@ async def _refusal(request: Request, error: Exception) -> Response:
             headers["Allow"] = _allowed(request, headers.get("Allow", "GET"))
         error = HttpError(error.status_code, code, detail, headers)
     return problem_response(error)
+
+
+class _FreshFiles(StaticFiles):
+    """The browser asks about each file again, so that after an upgrade it never mixes old scripts with new ones."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
 
 
 class _Shortcut:
@@ -112,9 +121,9 @@ def create_app(settings: Settings, home: WorkspaceFolder) -> ASGIApp:
         lifespan=partial(_lifespan, context),
         exception_handlers=dict.fromkeys((Error, HTTPException, Exception), _refusal),
     )
-    for routes in (fitting, analysis, projecting, models, jobs, operating):
+    for routes in (fitting, analysis, projecting, models, jobs, operating, page):
         api.include_router(routes.router)
-    api.mount("/static", StaticFiles(directory=operating.WEB))
+    api.mount("/static", _FreshFiles(directory=operating.WEB))
     openapi.complete(api.openapi(), keyed=settings.has_keys)
     app: ASGIApp = Guard(Bounded(_Shortcut(api), settings), settings)
     if settings.cors:

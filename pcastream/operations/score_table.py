@@ -1,0 +1,104 @@
+"""Every row of a source as a line of results, with its name and label: for the web page to download or to chart."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pcastream.errors import DataError, OptionError
+from pcastream.model.projection import Projection
+from pcastream.model.projector import Projector
+from pcastream.model.state import ModelState
+from pcastream.operations.answers import warned
+from pcastream.operations.environment import Environment
+from pcastream.operations.matching import MatchedSource
+from pcastream.options import ProjectOptions
+from pcastream.rows.arrays import concatenated, plain
+from pcastream.sources.columns.reading import row_labels
+from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.stats import Array
+from pcastream.stats.sample import shortened
+
+Columns = dict[str, Array]
+_ROW, _NAME, _LABEL = "row", "name", "label"
+_MOST_BINS, _MOST_LISTED, _MOST_SCORES = 1000, 200, 50
+
+
+class ScoreTable:
+    """Making one opens the source and matches it to the model. Rows that lack the column `label` go without."""
+
+    def __init__(
+        self, state: ModelState, data: Any, options: Mapping[str, Any], label: str | None, env: Environment
+    ) -> None:
+        parsed = ProjectOptions.parse(options)
+        self._projector = Projector(state, parsed)
+        self._matched = matched = MatchedSource(state, data, parsed, env)
+        self._headings = {_NAME: matched.source.shards[0].row_dim or _NAME, _LABEL: label or _LABEL}
+        names, labels = row_labels(matched.source), None
+        with suppress(OptionError):
+            labels = ColumnResolver(matched.source, env.paths).column("label", label)
+        matched.kept = {role: at for role, at in ((_NAME, names), (_LABEL, labels)) if at is not None}
+
+    def projections(self) -> Iterator[Projection]:
+        """A batch at a time. `kept` has each row's position, and its name and label if it has them."""
+        start = 0
+        for found, kept in self._matched.map(self._projector, self._projector.width):
+            if count := len(found.scores):
+                yield replace(found, kept={_ROW: np.arange(start, start + count), **kept})
+            start += count
+        if not start:
+            raise DataError("There are no rows to project. Give some.")
+
+    def csv_parts(self) -> Iterator[bytes]:
+        from pcastream.sinks.tables import write_csv
+
+        for number, found in enumerate(self.projections()):
+            results, kept = replace(found, kept={}).table(), Columns()
+            for role, values in found.kept.items():
+                heading = self._headings.get(role, role)
+                while heading in results or heading in kept:
+                    heading += "_"
+                kept[heading] = values
+            write_csv(text := io.BytesIO(), None if number else [*kept, *results], [kept | results])
+            yield text.getvalue()
+
+    def warnings(self) -> dict[str, Any]:
+        """They are complete once the rows have been read."""
+        return warned(self._matched.notices + self._projector.notices)
+
+
+class Overview:
+    """What a chart needs of any number of rows: the counts, the first rows, the first flagged, and the peaks."""
+
+    def __init__(self) -> None:
+        self._columns, self._limits = Columns(), dict[str, float | None]()
+        self._counts = Counter[str]()
+
+    def add(self, found: Projection) -> None:
+        columns = {**found.kept, "scores": found.scores[:, :_MOST_SCORES], **found.diagnostics}
+        if found.predictions is not None:
+            columns["predictions"] = found.predictions
+        flagged = int(np.count_nonzero(found.diagnostics.get("outlier", 0)))
+        self._counts.update(found.diagnosed(), n=len(found.scores), flagged=flagged)
+        if self._columns:
+            columns = {name: concatenated([self._columns[name], values]) for name, values in columns.items()}
+        kept = _worth_drawing(columns, self._counts["n"])
+        self._columns, self._limits = {name: values[kept] for name, values in columns.items()}, found.limits
+
+    def answer(self) -> dict[str, Any]:
+        text = {role: shortened(plain(self._columns[role])) for role in (_NAME, _LABEL) if role in self._columns}
+        return {"counts": dict(self._counts), **self._limits, **self._columns, **text}
+
+
+def _worth_drawing(columns: Columns, n: int) -> Array:
+    """The indices of the first rows, of the first flagged ones, and of the largest T² and Q in each bin of rows."""
+    # A bin's width is a power of two, so the peak of a wider bin is among those kept from the narrower ones.
+    bins = columns[_ROW] >> ((n - 1) // _MOST_BINS).bit_length()
+    starts = np.flatnonzero(np.diff(bins, prepend=-1))
+    peaks = [np.lexsort((-columns[name], bins))[starts] for name in ("t2", "q") if name in columns]
+    flagged = np.flatnonzero(columns.get("outlier", []))[:_MOST_LISTED]
+    return np.unique(np.concatenate([np.arange(min(n, _MOST_LISTED)), flagged, *(peaks or [starts])]))
