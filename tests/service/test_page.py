@@ -1,107 +1,234 @@
-"""The web page, in Chromium."""
+"""The jobs that a user does on the web page, in Chromium."""
 
-import os
-import shutil
 import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import pcastream
-from helpers import assert_close, long_store, tolerates
+from browsing import (
+    HOSTILE,
+    PHONE,
+    choose,
+    chromium,
+    downloaded,
+    fill,
+    fit,
+    new_results,
+    new_user,
+    open_model,
+    paste,
+    press,
+    table_in,
+)
+from helpers import assert_close, correlated, long_store, tolerates
 from serving import serving
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not on PATH")
-HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
+VARIABLES = list("abcd")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
-        page, faults = browser.new_page(viewport={"width": 1400, "height": 1000}), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on(
-            "request", lambda sent: sent.url.startswith(("http://127.0.0.1", "blob:", "data:")) or faults.append(sent)
-        )
+def page(browser, server):
+    with new_user(browser) as page:
+        page.goto(str(server.base_url))
         yield page
-        browser.close()
-        assert faults == []
 
 
-def downloaded(page, button):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=button).click()
-    return download.value.path()
+def assert_shown(cells, expected):
+    """The page shows four digits."""
+    np.testing.assert_allclose(np.asarray(cells, float), expected, rtol=1e-3)
 
 
 @tolerates("Left out")
-def test_from_a_file_to_projected_rows(server, table, page, here):
+def test_from_a_file_to_plots_and_downloads(table, page, here):
+    expect(page.locator("#fit")).to_be_visible()
+    assert page.locator("button:visible").all_inner_texts() == ["Fit"]
     table = table.drop(columns="y").replace("two", HOSTILE)
-    table.to_csv(name := "it's; a,b.csv", index=False)
-    page.goto(str(server.base_url))
-    page.get_by_label("drop a CSV").set_input_files(name)
-    page.get_by_label("Scale to unit variance").check()
-    page.get_by_label("Colour by").fill("kind")
-    page.get_by_role("button", name="Fit", exact=True).click()
-    expect(page.locator("#summary")).to_contain_text("4 of 4 components")
-    expect(page.locator("#warnings")).to_contain_text("Left out as not numeric: 'kind'")
+    table.to_csv(path := here / "it's; a,b.csv", index=False)
+    fit(page, path, scale=True, label="kind")
+    expect(page.locator("#summary")).to_contain_text("it's; a,b.csv: 4 of 4 components")
+    expect(page.locator("#about")).to_have_text("150 rows, 4 variables · Scale to unit variance · Colour by: 'kind'")
     expect(page.locator("#scores .dot")).to_have_count(150)
-    expect(page.locator("#loadings")).not_to_have_js_property("naturalWidth", 0)
+    expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
 
-    page.get_by_role("button", name=HOSTILE).click()
+    press(page, HOSTILE)
     expect(page.locator("#scores .dot")).to_have_count(100)
-    page.locator("#scree .target").nth(2).click()
-    expect(page.locator("#summary")).to_contain_text("3 of 4 components")
+    with new_results(page):
+        page.locator("#scree .target").nth(2).click()
     model = pcastream.load(downloaded(page, "Download model"))
     assert_close(model.components, pcastream.fit(table, k=3, scale=True).components)
-    assert_close(pd.read_csv(downloaded(page, "Download scores")), model.project(table))
-
+    scores = pd.read_csv(downloaded(page, "Download scores"))[["PC1", "PC2", "PC3"]]
+    assert_close(scores, model.project(table))
     page.get_by_label("Component on the y axis").select_option("PC3")
     expect(page.locator("#scores")).to_contain_text(f"PC3 ({model.scree().pve[2]:.1%})")
-    for pasted in ("d\tc\tb\ta\n4\t3\t2\t1", "1,2,3,4", "[[1, 2, 3, 4]]"):
-        page.get_by_label("Paste rows").fill(pasted)
-        with page.expect_response("**/project?*"):
-            page.get_by_role("button", name="Project").click()
-        expect(page.locator("#projected td").nth(1)).to_have_text(f"{model.project([1, 2, 3, 4])[0]:.4g}")
-        expect(page.locator("#project-error")).to_be_empty()
-    page.locator("#scores .pasted").hover()
-    expect(page.locator("#hover")).to_contain_text("Pasted row 1")
 
-    page.get_by_role("button", name="Copy curl line").click()
+    page.get_by_label("Component of the loadings").select_option("PC2")
+    press(page, "Correlation")
+    correlations = table[VARIABLES].corrwith(scores["PC2"]).sort_values(ascending=False)
+    shown = table_in(page, "#loadings")
+    assert list(shown.index) == list(correlations.index)
+    assert_shown(shown["Correlation"], correlations)
+
+    page.get_by_text("The same with curl").click()
+    press(page, "Copy curl line")
     expect(page.locator("#copied")).not_to_be_empty()
     assert model.id in subprocess.check_output(page.locator("#curl").inner_text(), shell=True, text=True)
 
 
-def test_progress_cancelling_and_errors(server, page):
+def test_columns_are_picked_in_the_preview_and_a_target_is_predicted(table, page, tmp_path):
+    table = table.rename(columns={"y": 'y, in "kg"', "d": HOSTILE})
+    (path := tmp_path / "export.csv").write_text("A title\n" + table.to_csv(index=False, sep=";", decimal=","))
+    choose(page, path)
+    expect(page.locator("#preview-about")).to_contain_text("semicolons, with decimal commas, names on line 2")
+    for column, role in {"kind": "Colour", 'y, in "kg"': "Target", HOSTILE: "Leave out"}.items():
+        page.get_by_label(f"Role of {column}").select_option(role)
+    fit(page)
+    design = np.c_[np.ones(150), table[list("abc")]]
+    coefficients = np.linalg.lstsq(design, table['y, in "kg"'])[0]
+    shown = table_in(page, "#regression")
+    assert list(shown.index) == ["(intercept)", "a", "b", "c"]
+    assert_shown(shown['y, in "kg"'], coefficients)
+    expect(page.locator("#legend")).to_contain_text("three")
+    paste(page, "1 2 3")
+    assert_shown(table_in(page, "#projected")['Predicted y, in "kg"'], [coefficients @ [1, 1, 2, 3]])
+    assert_close(pd.read_csv(downloaded(page, "Download scores"))['predicted_y, in "kg"'], design @ coefficients)
+
+
+def test_a_process_is_monitored(server, page, rng, tmp_path):
+    mixing, names = rng.normal(size=(2, 8)), [f"valve {i}" for i in range(8)]
+    normal, new = (rng.normal(size=(n, 2)) @ mixing + 0.1 * rng.normal(size=(n, 8)) for n in (500, 300))
+    new[250:, 5] += 3
+    pd.DataFrame(normal, columns=names).to_csv(path := tmp_path / "normal.csv", index=False)
+    pd.DataFrame(new, columns=names).to_parquet(server.data / "shift.parquet")
+    axes, centred = np.linalg.eigh(np.cov(normal.T))[1][:, :6], new - normal.mean(0)
+    q = ((centred @ axes) ** 2).sum(1)
+    fit(page, path, k=2)
+    for give in (
+        lambda: page.get_by_label("new rows on the server").fill("shift.parquet"),
+        lambda: page.get_by_label("a file of new rows").set_input_files(server.data / "shift.parquet"),
+    ):
+        give()
+        expect(page.locator("#checked")).to_be_hidden()
+        press(page, "Project")
+        flagged, results = table_in(page, "#projected"), pd.read_csv(downloaded(page, "Download results"))
+        assert_close(results["q"], q)
+        assert list(flagged.index) == [f"New row {row}" for row in np.flatnonzero(results["outlier"])]
+        assert list(flagged["Cause of Q"][-50:]) == ["valve 5"] * 50
+        expect(page.locator("#verdict")).to_contain_text(f"{len(flagged)} of 300 rows flagged")
+        for name in ("t2", "q"):
+            expect(page.locator(f"#{name} .past")).to_have_count(int((results[name] > results[f"{name}_limit"]).sum()))
+    page.get_by_label("Paste rows").fill("1,2,3")
+    press(page, "Project")
+    expect(page.locator("#rows-error")).to_contain_text("8")
+    expect(page.locator("#scores .new")).to_have_count(0)
+
+
+@tolerates("Eigenvalues")
+def test_a_model_is_uploaded_saved_rolled_back_renamed_and_deleted(server, page, tmp_path):
+    def save_as(name, button="Save"):
+        page.get_by_role("dialog").get_by_label("Name").fill(name)
+        press(page, button)
+
+    (model := pcastream.fit(correlated(30, 5), k=3)).save(path := tmp_path / "model.npz")
+    with new_results(page):
+        page.get_by_label("A downloaded model").set_input_files(path)
+    press(page, "Save as…")
+    save_as("brought")
+    expect(page.locator("#naming")).to_have_text(f"Saved as 'brought'. Model {model.id}.")
+    with new_results(page):
+        page.locator("#scree .target").first.click()
+    press(page, "Save as…")
+    save_as("brought")
+    press(page, "Replace")
+    expect(page.locator("#naming")).to_contain_text("Saved as 'brought'")
+    assert server.get("/models/brought").json()["k"] == 1
+    press(page, "History…")
+    press(page, "Roll back")
+    expect(page.locator("#summary")).to_contain_text("3 of 5 components")
+    press(page, "Rename…")
+    save_as("renamed", "Rename")
+    expect(page.locator("#naming")).to_contain_text("Saved as 'renamed'")
+    assert server.get("/models/renamed").json()["model"] == model.id
+    assert server.get("/models/brought").status_code == 404
+
+    server.put("/models/renamed", json={"model": "default"})
+    for is_stale in (True, False):
+        press(page, "Delete…")
+        press(page, "Delete")
+        if is_stale:
+            expect(page.locator("#result-error")).to_contain_text("Someone changed that name")
+            open_model(page, "renamed")
+    expect(page.locator("#results")).to_be_hidden()
+    assert server.get("/models/renamed").status_code == 404
+
+
+def test_reload_back_and_a_shared_link_show_the_same(browser, page):
+    fit(page, "table.csv", k=3, label="kind", exclude="y")
+    page.get_by_label("Component on the x axis").select_option("PC3")
+    link, heading = page.url, page.locator("#summary").inner_text()
+    fit(page, "x.zarr")
+    page.go_back()
+    expect(page.locator("#summary")).to_have_text(heading)
+    page.reload()
+    with new_user(browser) as colleague:
+        colleague.goto(link)
+        for tab in (page, colleague):
+            expect(tab.locator("#summary")).to_have_text(heading)
+            expect(tab.get_by_label("Component on the x axis")).to_have_value("3")
+            expect(tab.get_by_label("Leave out")).to_have_value("y")
+            assert len(pd.read_csv(downloaded(tab, "Download scores"))) == 150
+
+
+def test_a_running_fit_is_found_again_and_cancelled(server, page):
     long_store(server.data / "page.zarr", 20_000)
-    page.goto(str(server.base_url))
-    expect(page.locator("#sources option[value='page.zarr']")).to_have_count(1)
-    page.get_by_label("Source on the server").fill("page.zarr")
+    choose(page, "page.zarr")
     page.keyboard.press("Enter")
     expect(page.locator("#progress-text")).to_contain_text("of 40,960,000 rows")
-    page.get_by_role("button", name="Cancel").click()
+    page.reload()
+    expect(page.locator("#progress-text")).to_contain_text("of 40,960,000 rows")
+    press(page, "Cancel")
     expect(page.locator("#fit-error")).to_have_text("The fit was cancelled.")
-    page.get_by_label("Source on the server").fill("absent.csv")
+    choose(page, "absent.csv")
     page.keyboard.press("Enter")
     expect(page.locator("#fit-error")).to_contain_text("'absent.csv' does not exist")
 
 
-def test_with_a_key_by_keyboard_on_a_narrow_screen_under_a_prefix(table, page, tmp_path):
-    with serving(tmp_path, API_KEY="secret", ROOT_PATH="/pca") as server:
-        np.save(server.data / "x.npy", table[list("abcd")])
-        page.set_viewport_size({"width": 360, "height": 700})
+def test_on_a_phone_messages_come_into_view_in_the_pages_words(browser, server, table, tmp_path):
+    table.assign(a=table["a"].where(table.index != 7), flat=1).to_csv(path := tmp_path / "gaps.csv", index=False)
+    with new_user(browser, PHONE) as page:
+        page.goto(str(server.base_url))
+        choose(page, path)
+        fill(page, scale=True, na="-999")
+        page.get_by_label("Components", exact=True).press("Enter")
+        expect(page.locator("#fit-error")).to_contain_text("“Missing values”")
+        expect(page.locator("#fit-error")).to_be_in_viewport(ratio=1)
+        fit(page, missing="mean")
+        expect(page.locator("#warnings")).to_contain_text("These never vary, so they add nothing: 'flat'")
+        expect(page.locator("#warnings")).to_be_in_viewport()
+        paste(page, "1,2,3,4,5,1")
+        expect(page.locator("#verdict")).to_be_in_viewport()
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_with_keys_by_keyboard_under_a_prefix(browser, table, tmp_path):
+    settings = {"API_KEY": "secret", "READ_KEYS": "reader", "ROOT_PATH": "/pca"}
+    with serving(tmp_path, **settings) as server, new_user(browser) as page:
+        np.save(server.data / "x.npy", table[VARIABLES])
         page.goto(f"{server.base_url}/pca/")
         for key in ("wrong", "secret"):
             expect(page.get_by_label("API key", exact=True)).to_be_focused()
-            with page.expect_response("**/sources"):
+            with page.expect_response("**/page/access"):
                 page.keyboard.type(f"{key}\n")
-        for keys in ("Tab", "Tab", *"x.npy", "Enter"):
-            page.keyboard.press(keys)
+        page.get_by_label("a source on the server").press_sequentially("x.npy")
+        page.keyboard.press("Enter")
         expect(page.locator("#summary")).to_be_focused()
         while not page.locator("#k").evaluate("field => field === document.activeElement"):
             page.keyboard.press("Tab")
@@ -109,5 +236,17 @@ def test_with_a_key_by_keyboard_on_a_narrow_screen_under_a_prefix(table, page, t
         expect(page.locator("#summary")).to_contain_text("2 of 4 components")
         page.locator("#scores svg").press("ArrowRight")
         expect(page.locator("#hover")).to_contain_text("Row ")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert "secret" not in page.locator("#curl").inner_text()
+        assert "secret" not in page.locator("#curl").text_content() + page.url
+
+        refused = []
+        page.on("response", lambda answer: answer.status < 400 or refused.append(answer.url))
+        press(page, "Change key")
+        page.keyboard.type("reader\n")
+        expect(page.locator("#fit")).to_be_hidden()
+        expect(page.locator("#summary")).to_contain_text("2 of 4 components")
+        for hidden in ("#scores", "#k", "#save", "#download-scores", "#model-file", "#rows-form .source"):
+            expect(page.locator(hidden)).to_be_hidden()
+        paste(page, "1,2,3,4")
+        expect(page.locator("#scores .new")).to_have_count(1)
+        assert len(pd.read_csv(downloaded(page, "Download results"))) == 1
+        assert refused == []

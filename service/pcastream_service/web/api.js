@@ -1,72 +1,65 @@
 // Requests to the service. Paths are relative, so the page works under any prefix.
 
-import { byId } from "./dom.js";
+import { queryString } from "./address.js";
+import { askFor } from "./dialogs.js";
 
-let key = sessionStorage.getItem("pcastream-key");
+const KEY = "pcastream-key";
 let asking = null;
 
-function askForKey() {
-  asking ??= new Promise((resolve, reject) => {
-    const dialog = byId("key-dialog");
-    byId("key-error").textContent = key ? "That key was not accepted." : "";
-    dialog.returnValue = byId("key").value = "";
-    dialog.onclose = () => {
-      asking = null;
-      if (!dialog.returnValue) return reject(new Error("This server needs its API key. Try again to enter it."));
-      sessionStorage.setItem("pcastream-key", (key = byId("key").value));
-      resolve();
-    };
-    dialog.showModal();
+// What this caller may do: see the server's `data`, `write`, and send up to `max_body` bytes.
+export const access = {};
+export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+
+export function askForKey(note = "") {
+  const field = { type: "password", pattern: "[!-~]+" };
+  asking ??= askFor("This server needs a key", note, "API key", field, "Continue").then((key) => {
+    asking = null;
+    if (key) sessionStorage.setItem(KEY, key);
+    return key;
   });
   return asking;
 }
 
-const address = (path, query) => new URL(`${path}?${new URLSearchParams(query)}`.replace(/\?$/, ""), document.baseURI);
+const url = (path, query) => new URL(`${path}?${queryString(query)}`.replace(/\?$/, ""), document.baseURI);
 
-export async function send(method, path, query = {}, { body, headers } = {}) {
-  const sentKey = key;
-  const authorization = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(address(path, query), { method, body, headers: { ...headers, ...authorization } }).catch(() => {
-    throw new Error("The server did not answer. Check that it is running, and that any file is within its size limit.");
+// A problem document of the service, as an error that has its `code`.
+export const refusal = ({ code, detail }) => Object.assign(new Error(detail), { code });
+
+export async function send(method, path, query = {}, options = {}) {
+  const key = sessionStorage.getItem(KEY);
+  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(url(path, query), { ...options, method, headers }).catch((error) => {
+    throw error.name === "AbortError" ? error : new Error("The server did not answer. Check that it is running.");
   });
-  if (response.status === 401) {
-    if (key === sentKey) await askForKey();
-    return send(method, path, query, { body, headers });
-  }
   if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `The server answered ${response.status} ${response.statusText}.`);
+  if (response.status === 401 && (key !== sessionStorage.getItem(KEY) || (await askForKey(key ? "That key was not accepted." : "")))) {
+    return send(method, path, query, options);
+  }
+  const detail = `The server answered ${response.status} ${response.statusText}.`;
+  throw refusal({ detail, ...(await response.json().catch(() => ({}))) });
 }
 
 export const ask = async (...request) => (await send(...request)).json();
+export const modelPath = (name, part = "") => `models/${encodeURIComponent(name)}${part}`;
+export const ifMatch = (model) => (model ? { "If-Match": model } : {});
 
-export async function finished(job, onProgress) {
-  while (job.state === "queued" || job.state === "running") {
-    onProgress(job);
-    await new Promise((resolve) => setTimeout(resolve, 200));
-    job = await ask("GET", `jobs/${job.job}`);
-  }
-  if (job.state !== "done") throw new Error(job.error?.detail ?? "The fit was cancelled.");
-  return job.result;
+// `data` is a {source} on the server, a {file}, or pasted {text} of a media `type`.
+export function sendData(path, { source, file, text, type }, query, options = {}) {
+  const form = file && new FormData();
+  form?.append("file", file);
+  const headers = { ...options.headers, ...(type && { "Content-Type": type }) };
+  return send("POST", path, { ...query, source }, { ...options, headers, body: form ?? text });
 }
+
+export const askAbout = async (...request) => (await sendData(...request)).json();
 
 const forShell = (text) => `'${String(text).replaceAll("'", "'\\''")}'`;
 
-export function curlLine(method, path, query, file) {
+export function curlLine(method, path, query, fileName) {
   const words = ["curl"];
-  if (key) words.push('-H "Authorization: Bearer $PCASTREAM_API_KEY"');
+  if (hasKey()) words.push('-H "Authorization: Bearer $PCASTREAM_API_KEY"');
   // curl reads ; and , in a form's file name as its own syntax unless the name is in double quotes.
-  if (file) words.push("-F", forShell(`file=@"${file.name.replace(/["\\]/g, "\\$&")}"`));
+  if (fileName) words.push("-F", forShell(`file=@"${fileName.replace(/["\\]/g, "\\$&")}"`));
   else if (method !== "GET") words.push("-X", method);
-  return [...words, forShell(address(path, query))].join(" ");
+  return [...words, forShell(url(path, query))].join(" ");
 }
-
-// The warnings that still hold after a refit, since they are about the rows and not the components.
-const DATA_CODES = new Set([
-  "columns_left_out", "rows_dropped", "totals_left_out", "values_filled", "land", "absent_chunks", "lines_skipped",
-  "header_of_numbers", "signs_dropped", "dashes", "odd_row", "outside_valid_range", "valid_range_ignored",
-  "header_or_title", "log_ignored", "labels_ignored", "unmapped_values",
-]);
-
-export const aboutTheData = (answer) =>
-  (answer.notices ?? []).filter(({ code }) => DATA_CODES.has(code)).map(({ message }) => message);

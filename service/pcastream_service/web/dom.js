@@ -16,9 +16,12 @@ export const html = (tag, attributes = {}, ...children) => filled(document.creat
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const short = (value) => (value === null ? "" : String(Number(value.toPrecision(4))));
-export const counted = (count) => count.toLocaleString("en");
+// `choices` are pairs of a value and its text. The first is chosen if `value` is not among them.
+export function setChoices(select, choices, value) {
+  select.replaceChildren(...choices.map(([value, text]) => html("option", { value }, text)));
+  select.selectedIndex = Math.max(0, choices.findIndex(([one]) => String(one) === String(value)));
+  return select;
+}
 
 export function save(blob, name) {
   const url = URL.createObjectURL(blob);

@@ -1,0 +1,49 @@
+// The score plot of the fit's sample, and of any new rows.
+
+import { amend } from "../address.js";
+import { access } from "../api.js";
+import { drawLegend } from "../charts/legend.js";
+import { drawScatter } from "../charts/scatter.js";
+import { byId, setChoices } from "../dom.js";
+import { counted, short, some } from "../format.js";
+
+const NO_ROWS = { rows: [], scores: [] };
+
+function caption({ model: { n }, newRows }, sample) {
+  if (!sample && !newRows) return "This model came without its rows. New rows will appear here.";
+  const count = sample?.rows.length, parts = [];
+  if (sample) parts.push(count < n ? `A sample of ${counted(count)} of the ${some(n, "row")}.` : `${some(count, "row")}.`);
+  if (newRows) parts.push(newRows.rows.length < newRows.counts.n ? "Diamonds are the new rows that the charts below show." : "Diamonds are new rows.");
+  return `${parts.join(" ")} Point at one to see it.`;
+}
+
+export async function showScores(view) {
+  const { state } = view, sample = await view.sample();
+  if (view.signal.aborted || state !== view.state) return;
+  byId("scores-card").hidden = !access.data && !view.newRows;
+  if (byId("scores-card").hidden) return;
+  // With one component, the rows are spread out in their order.
+  const axes = view.axes > 1 ? [view.chosen("x", 1), view.chosen("y", 2)] : [1];
+  for (const [i, id] of ["x", "y"].entries()) {
+    setChoices(byId(id), view.axisChoices(), axes[i]).onchange = () => amend({ [id]: byId(id).value });
+    byId(id).parentElement.hidden = axes.length === 1;
+  }
+  const point = (scores, row, called, label) => ({
+    at: [...axes.map((axis) => scores[axis - 1]), row].slice(0, 2),
+    about: `${called}${(label ?? null) === null ? "" : ` (${label})`}: ${axes.map((axis) => `${view.axisName(axis)} ${short(scores[axis - 1])}`).join(", ")}`,
+  });
+  const { rows, scores, names, label, labels, pve = view.scree.pve } = sample ?? NO_ROWS;
+  const titles = [...axes.map((axis) => view.axisTitle(axis, pve)), "Row"];
+  const describe = (text) => (byId("hover").textContent = text);
+  const draw = () => {
+    const points = scores.map((found, i) => {
+      const { group, colour } = paint(i), name = String(names?.[i] ?? "");
+      return { ...point(found, rows[i], name || `Row ${rows[i]}`, labels?.[i]), name, colour, hidden: view.hiddenGroups.has(group) };
+    });
+    const added = (view.newRows?.rows ?? []).map((one) => ({ ...point(one.scores, one.row, one.called, one.label), isNew: true }));
+    drawScatter(byId("scores"), [...points, ...added].filter(({ at }) => !at.includes(null)), titles, describe);
+    describe(caption(view, sample));
+  };
+  const paint = drawLegend(byId("legend"), label, labels ?? [], view.hiddenGroups, draw);
+  draw();
+}

@@ -1,0 +1,100 @@
+// The heading: which data, options and model are on show, their warnings, and what can be done with them.
+
+import { access, ask, curlLine, modelPath } from "../api.js";
+import { byId } from "../dom.js";
+import { downloadAnswer, downloadRows } from "../downloads.js";
+import { inWords, readingOptions } from "../fields.js";
+import { uploadOf } from "../fitting.js";
+import { picker } from "../form.js";
+import { counted, gridSize, listed, percent, quoted, some } from "../format.js";
+import { reporting, showWarnings } from "../messages.js";
+import { DRAFT, deleteModel, renameModel, saveModel, showHistory } from "../models.js";
+
+// The model itself gives these anew, since they change with the number of components.
+const OF_THE_COMPONENTS = ["tied_eigenvalues", "faint_columns", "not_converged", "kaiser_unsuited"];
+
+// The data that the model was fitted to, if the page can still send it. Otherwise it throws.
+export async function fittedData({ state: { fit, file, options } }) {
+  if (options.source) return { source: options.source };
+  if (uploadOf(fit)) return { file: uploadOf(fit) };
+  if (file && picker.name === file) return picker.data();
+  throw new Error(file
+    ? `The page no longer has ${quoted(file)}. Choose it again under “Data”, and then try this again.`
+    : "A model does not keep its data. Give the data under “New rows”, and download the results there.");
+}
+
+// The server keeps the last 200 jobs, so an old link may come without these.
+async function warningsOfTheFit(view) {
+  if (!view.state.fit || !access.write) return [];
+  view.job ??= ask("GET", `jobs/${encodeURIComponent(view.state.fit)}`, {}, { signal: view.signal }).catch(() => ({}));
+  return ((await view.job).result?.notices ?? []).filter(({ code }) => !OF_THE_COMPONENTS.includes(code));
+}
+
+// The column that colours the points is left out on purpose.
+function withoutTheLabel(notice, label) {
+  if (notice.code !== "columns_left_out") return notice;
+  return { ...notice, fields: { ...notice.fields, columns: notice.fields.columns.filter((name) => name !== label) } };
+}
+
+function naming({ id, savedAs, state: { name, from }, model: { names } }) {
+  const others = names.filter((other) => other !== DRAFT && other !== savedAs);
+  if (savedAs) return `Saved as ${quoted(savedAs)}. Model ${id}.`;
+  const moved = name && name !== DRAFT ? ` The name ${quoted(name)} no longer points at it.` : "";
+  const unsaved = from ? `Not saved: ${quoted(from)} is as it was.` : "Not saved.";
+  return `${others.length ? `The same model as ${listed(others)}.` : unsaved}${moved} Model ${id}.`;
+}
+
+function showActions(view, label) {
+  const { model, savedAs, state } = view;
+  const scores = async () => {
+    const query = { model: view.id, ...readingOptions(state.options), label, predict: model.targets.length > 0 };
+    await downloadRows(view, "-scores.csv", await fittedData(view), query);
+  };
+  const actions = {
+    "download-scores": access.data && scores,
+    "download-model": () => downloadAnswer(view, ".npz", modelPath(view.id, "/file")),
+    save: saveModel,
+    rename: savedAs && renameModel,
+    history: savedAs && showHistory,
+    delete: savedAs && deleteModel,
+  };
+  for (const [id, action] of Object.entries(actions)) {
+    Object.assign(byId(id), { hidden: !action, onclick: reporting("result-error", () => action(view)) });
+  }
+}
+
+export async function showSummary(view) {
+  const { n, p, k, explained, grid, targets, settings, notices = [] } = view.model, { file, options } = view.state;
+  const data = file ?? options.source, title = data ?? view.savedAs ?? view.state.from;
+  const explains = `${counted(k)} of ${some(p, "component")} explain${k === 1 ? "s" : ""} ${percent(explained)} of the variance`;
+  byId("summary").textContent = title ? `${title}: ${explains}` : explains;
+  document.title = `${title ?? view.id} · pcastream`;
+  byId("naming").textContent = naming(view);
+  byId("copied").replaceChildren();
+  // With a draft's name, the line replaces no saved model.
+  byId("curl").textContent = data && access.write
+    ? curlLine("POST", "fit", { ...options, name: view.savedAs ?? DRAFT }, file)
+    : curlLine("GET", "scree", { model: view.id });
+
+  const describe = (label) => {
+    const { source, k: _, label: __, ...asked } = options;
+    const size = `${n ? `${some(n, "row")}, ` : ""}${grid ? `${some(p, "cell")} of ${gridSize(grid)}` : some(p, "variable")}`;
+    const used = { ...settings, ...asked, ...(targets.length && { targets }), ...(label && { label }) };
+    byId("about").textContent = [size, ...inWords(used)].join(" · ");
+    showActions(view, label);
+  };
+  const warn = (more) => showWarnings(byId("warnings"), [...more, ...notices, ...(view.scree.notices ?? [])]);
+  describe(options.label);
+  warn([]);
+  const [sample, more] = await Promise.all([view.sample(), warningsOfTheFit(view)]);
+  if (view.signal.aborted) return;
+  if (sample) describe(sample.label);
+  warn(more.map((notice) => withoutTheLabel(notice, sample?.label)));
+}
+
+byId("copy").onclick = async () => {
+  getSelection().selectAllChildren(byId("curl"));
+  // Only a page on localhost or HTTPS has the clipboard.
+  const copied = await navigator.clipboard?.writeText(byId("curl").textContent).then(() => true, () => false);
+  byId("copied").textContent = copied ? "Copied" : "Selected: press Ctrl+C to copy it";
+};

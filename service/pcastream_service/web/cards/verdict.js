@@ -1,0 +1,68 @@
+// What the model makes of new rows: T² and Q against their limits, the flagged rows and their causes, and predictions.
+
+import { drawControl } from "../charts/control.js";
+import { byId } from "../dom.js";
+import { counted, short, some } from "../format.js";
+import { showWarnings } from "../messages.js";
+import { showTable } from "../table.js";
+
+const STATISTICS = { t2: "T²", q: "Q" };
+const MEANINGS = { t2: "T²: distance within the components", q: "Q: distance from the components" };
+const MOST_LISTED = 200; // the server sends this many of the first rows, and of the first flagged ones
+const SCORES_LISTED = 5;
+
+function verdict({ counts, rows }) {
+  if (!("t2" in rows[0])) return `${some(counts.n, "row")}. T² and Q need a model that is centred and knows its number of rows.`;
+  const parts = Object.keys(STATISTICS).filter((name) => name in counts).map((name) => `${counted(counts[name])} by ${STATISTICS[name]}`);
+  const unscored = counts.n - counts.rows;
+  const flagged = `${counted(counts.flagged)} of ${some(counts.n, "row")} flagged${counts.flagged ? `: ${parts.join(", ")}` : ""}`;
+  return unscored ? `${flagged}. Not checked, for a missing value: ${counted(unscored)}` : flagged;
+}
+
+// A statistic's cause is the variable that adds most to it, which matters only past the limit.
+const causeOf = (found, row, name) => (found[`${name}_limit`] !== null && row[name] > found[`${name}_limit`] ? row[`${name}_cause`] : null);
+
+function showCharts(found, statistics) {
+  const describe = (text) => (byId("control-hover").textContent = text);
+  byId("control-charts").hidden = !statistics.length || !found.counts.rows;
+  for (const name of Object.keys(STATISTICS)) byId(name).hidden = !statistics.includes(name);
+  for (const name of byId("control-charts").hidden ? [] : statistics) {
+    const points = found.rows.filter((row) => row[name] !== null).map((row) => {
+      const cause = causeOf(found, row, name);
+      return { row: row.row, value: row[name], about: `${row.called}: ${STATISTICS[name]} ${short(row[name])}${cause ? `, most of all from ${cause}` : ""}` };
+    });
+    drawControl(byId(name), points, found[`${name}_limit`], MEANINGS[name], describe);
+  }
+  const thinned = found.rows.length < found.counts.n ? "Of so many rows, the highest in each stretch are drawn. " : "";
+  describe(`${thinned}By chance, about ${short(100 * found.alpha)}% of normal rows pass each limit.`);
+}
+
+function showRows(view, found, statistics) {
+  const { counts } = found, onlyFlagged = counts.n > MOST_LISTED && counts.flagged > 0;
+  const rows = found.rows.filter((row) => !onlyFlagged || row.outlier).slice(0, MOST_LISTED);
+  const columns = [
+    ["Row", (row) => row.called],
+    ...("label" in rows[0] ? [[found.labelName, (row) => row.label]] : []),
+    ...statistics.flatMap((name) => [
+      [STATISTICS[name], (row) => row[name]],
+      ...(counts[name] ? [[`Cause of ${STATISTICS[name]}`, (row) => causeOf(found, row, name)]] : []),
+    ]),
+    ...view.model.targets.map((target, i) => [`Predicted ${target}`, (row) => row.predictions[i]]),
+    ...view.axisChoices().slice(0, SCORES_LISTED).map(([number, name]) => [name, (row) => row.scores[number - 1]]),
+  ];
+  const lines = rows.map((row) => Object.assign(columns.map(([, cell]) => cell(row)), { isFlagged: row.outlier }));
+  showTable(byId("projected"), columns.map(([heading]) => heading), lines, { marked: (line) => line.isFlagged });
+  const which = onlyFlagged ? `The ${rows.length < counts.flagged ? `first ${rows.length} ` : ""}flagged rows` : `The first ${some(rows.length, "row")}`;
+  byId("projected-about").textContent = rows.length < counts.n ? `${which}. The download has every row.` : "";
+}
+
+export function showVerdict(view) {
+  const found = view.newRows;
+  byId("checked").hidden = !found;
+  if (!found) return;
+  const statistics = Object.keys(STATISTICS).filter((name) => name in found.rows[0]);
+  byId("verdict").textContent = verdict(found);
+  showWarnings(byId("rows-warnings"), found.notices);
+  showCharts(found, statistics);
+  showRows(view, found, statistics);
+}

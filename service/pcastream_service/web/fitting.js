@@ -1,0 +1,75 @@
+// Fits and refits: starting them, following their jobs, and remembering which data each model came from.
+
+import { amend, go } from "./address.js";
+import { ask, askAbout, ifMatch, refusal } from "./api.js";
+import { byId } from "./dom.js";
+import { counted } from "./format.js";
+import { reporting } from "./messages.js";
+
+const POLL = 200; // ms
+const ORIGINS = "pcastream-origins", MOST_ORIGINS = 200;
+const uploads = new Map(); // by the job that fitted each
+
+export const uploadOf = (job) => uploads.get(job);
+
+// A model does not say where its data lay, so this browser keeps that for the models that it has fitted.
+const origins = () => JSON.parse(localStorage.getItem(ORIGINS) ?? "[]");
+export const originOf = (model) => origins().find((origin) => origin.model === model) ?? {};
+
+function remember({ model, fit, file, options }) {
+  const others = origins().filter((origin) => origin.model !== model).slice(0, MOST_ORIGINS);
+  localStorage.setItem(ORIGINS, JSON.stringify([{ model, fit, file, options }, ...others]));
+}
+
+function showProgress({ job, state, rows_done: done, rows_total: total }) {
+  byId("working").hidden = false;
+  byId("cancel").hidden = !job;
+  byId("cancel").onclick = reporting("fit-error", () => ask("DELETE", `jobs/${job}`));
+  if (total) byId("progress").value = done / total;
+  else byId("progress").removeAttribute("value");
+  const rows = () => `${counted(done)}${total ? ` of ${counted(total)}` : ""} rows`;
+  byId("progress-text").textContent = state === "queued" ? "Waiting for its turn" : state ? rows() : "Sending";
+}
+
+const isActive = ({ state }) => state === "queued" || state === "running";
+
+// The address once its job has ended.
+function afterwards(state, job) {
+  if (job.state !== "done") throw job.error ? refusal(job.error) : new Error("The fit was cancelled.");
+  const next = { ...state, job: undefined, fit: state.fit ?? job.job, model: job.result.model };
+  remember(next);
+  return next;
+}
+
+// `data` is none for a refit. `former` is the id that the name must still point at.
+async function start(data, query, state, former) {
+  showProgress({});
+  const request = askAbout("fit", data, { ...query, name: state.name, wait: false }, { headers: ifMatch(former) });
+  const job = await request.finally(() => (byId("working").hidden = true));
+  if (data.file) uploads.set(job.job, data.file);
+  // It is not awaited, so that the form is free for another fit meanwhile.
+  go(isActive(job) ? { ...state, job: job.job } : afterwards(state, job));
+}
+
+// `state` is the address of the result, without the model.
+export function fitData(data, state, former) {
+  const options = { source: data.source, ...state.options };
+  return start(data, options, { ...state, options, file: data.file?.name }, former);
+}
+
+export const refit = (model, k, state) => start({}, { model, k }, state);
+
+// Follows the job in the address, whichever tab started it, and then shows its model.
+export async function follow(state, signal) {
+  const latest = () => ask("GET", `jobs/${encodeURIComponent(state.job)}`, {}, { signal });
+  try {
+    let job = await latest();
+    for (; isActive(job); job = await latest()) {
+      showProgress(job);
+      await new Promise((resolve) => setTimeout(resolve, POLL));
+    }
+    amend(afterwards(state, job));
+  } finally {
+    byId("working").hidden = true;
+  }
+}

@@ -1,0 +1,81 @@
+// Warnings and errors in the page's own words, chosen by their codes, and where they appear.
+
+import { byId, html } from "./dom.js";
+import { fieldFor, labelOf } from "./fields.js";
+import { counted, listed, quoted, some } from "./format.js";
+
+// Each takes the warning's fields. An `option` becomes the label of its field, as it does in the server's messages.
+const WARNINGS = {
+  columns_left_out: ({ reason, columns }) =>
+    reason === "row names" || !columns.length ? null : `Left out of the components (${reason}): ${listed(columns)}.`,
+  rows_dropped: ({ count }) => `Left out for a missing value: ${some(count, "row")}. Downloads list them, with empty scores.`,
+  values_filled: ({ count }) => `Filled with their column's mean: ${some(count, "missing value")}.`,
+  no_header: () => "The first line was read as data. If it names the columns, set `header` to Yes.",
+  header_of_numbers: ({ line }) => `Line ${line} was read as the columns' names. If it is data, set \`header\` to No.`,
+  dashes: ({ line }) => `Line ${line} has only dashes. If they are units, set \`skip_rows\` to ${line} and \`header\` to No.`,
+  several_vectors: ({ columns }) => `${listed(columns)} each hold vectors, and all were used. \`columns\` picks among them.`,
+  first_axis_taken: ({ dim }) => `The rows were taken to lie along ${quoted(dim)}. If they do not, set \`dim\`.`,
+  label_is_a_variable: ({ label }) => `${quoted(label)} colours the points and also shapes them. To colour only, put it in \`exclude\`.`,
+  constant_columns: ({ columns }) => `These never vary, so they add nothing: ${listed(columns)}.`,
+  faint_columns: ({ columns }) => `These vary too little to count beside the others: ${listed(columns)}. Tick \`scale\`.`,
+  targets_filled: ({ targets }) =>
+    `Gaps in ${listed(targets)} were filled with the mean, which weakens the regression. Dropping those rows would not.`,
+  tied_eigenvalues: ({ k, next }) => `PC${k} and PC${next} are nearly tied, so the last one kept is unsteady. Keep both, or neither.`,
+  not_converged: () => "The fit did not converge, so its last components are approximate. Keep fewer.",
+  eigenvalues_absent: ({ count }) => `Data this wide gives only its leading components. The scree lacks the other ${counted(count)}.`,
+  kaiser_unsuited: () => "With fewer rows than variables, the rule kaiser keeps noise too. Prefer gavish-donoho.",
+  no_q: () => "Every component is kept, so there is no residual Q. Keep fewer to see it.",
+  no_q_limit: () => "Q has no limit, since data this wide gives only its leading components.",
+  name_moved: () => null, // the page asks before it moves a saved name
+  slow_chunks: () => "This source is stored in chunks that are slow to read. A copy made by pcastream import would be quicker.",
+};
+
+const ERRORS = {
+  unauthorized: "This server needs a key. Press “Change key” to enter one.",
+  forbidden_key: "Your key may only read. Press “Change key” to enter one that may do this.",
+  model_not_found: "The server no longer has this model. One that is not saved is dropped in time.",
+  job_not_found: "The server no longer knows of this fit. Press Fit to start it again.",
+  precondition_failed: "Someone changed that name meanwhile, so nothing was done. Open it to see what it holds now.",
+  queue_full: "The server has too many fits waiting. Try again shortly.",
+  invalid_model_file: "That is not a model file that this server can read. Choose an .npz from “Download model”.",
+};
+
+const OPTION = /`(\w+)`/g;
+const withLabels = (text) => text.replace(OPTION, (whole, name) => (labelOf(name) ? `“${labelOf(name)}”` : whole));
+
+export function showWarnings(list, notices = []) {
+  const texts = notices.map(({ code, message, fields }) => (WARNINGS[code] ? WARNINGS[code](fields) : message));
+  list.replaceChildren(...[...new Set(texts)].filter(Boolean).map((text) => html("li", {}, withLabels(text))));
+}
+
+export const wording = (error) => ERRORS[error.code] ?? withLabels(error.message);
+
+export function showError(id, error) {
+  if (error.name === "AbortError") return; // the page has moved on
+  byId(id).textContent = wording(error);
+  if (id === "fit-error") {
+    for (const [, name] of error.message.matchAll(OPTION)) fieldFor(name)?.closest("details")?.setAttribute("open", "");
+  }
+  byId(id).scrollIntoView({ block: "nearest" });
+}
+
+export function clearErrors(root = document) {
+  for (const box of root.querySelectorAll(".error")) box.replaceChildren();
+}
+
+// An event handler that shows the action's error under `id`. Its button is disabled meanwhile.
+export const reporting = (id, action) => async (event) => {
+  event?.preventDefault();
+  const button = event?.submitter ?? (event?.type === "click" ? event.currentTarget : null);
+  if (button?.ariaDisabled) return;
+  // Unlike `disabled`, this leaves the keyboard's focus where it is.
+  button?.setAttribute("aria-disabled", true);
+  byId(id).replaceChildren();
+  try {
+    await action(event);
+  } catch (error) {
+    showError(id, error);
+  } finally {
+    button?.removeAttribute("aria-disabled");
+  }
+};
