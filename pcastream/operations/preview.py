@@ -71,15 +71,16 @@ def _first_cells(source: Source, positions: list[int], most_bytes: int) -> dict[
 def _annotations(data: Any, paths: PathPolicy) -> list[str]:
     """The names of an AnnData source's annotations of cells."""
     first = ShardFinder(paths).find(data)[0] if isinstance(data, str) else data
-    node = open_node(first)
+    node = open_node(first, paths)
     while node and not is_anndata(node):
         node = node.parent()
     cells = node and node.child("obs")
     return [str(name) for name in cells.attrs.get("column-order", ())] if cells else []
 
 
-def _axes(grid: Grid | None) -> dict[str, int] | None:
-    return dict(zip(grid.dims, grid.shape, strict=True)) if grid else None
+def _axes(grid: Grid | None) -> dict[str, dict[str, int]] | None:
+    """For each field, the sizes of its axes. A lone field has no name."""
+    return {name: dict(zip(one.dims, one.shape, strict=True)) for name, one, _ in grid.fields()} if grid else None
 
 
 def preview_model(store: ModelStore, model: str | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from pcastream.errors import DataError, OptionError
 from pcastream.model.projection import Projection
 from pcastream.model.projector import Projector
-from pcastream.model.state import ModelState
+from pcastream.model.public import Model, state_of
 from pcastream.operations.answers import warned
 from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
@@ -32,9 +32,9 @@ class ScoreTable:
     """Making one opens the source and matches it to the model. Rows that lack the column `label` go without."""
 
     def __init__(
-        self, state: ModelState, data: Any, options: Mapping[str, Any], label: str | None, env: Environment
+        self, model: Model, data: Any, options: Mapping[str, Any], label: str | None, env: Environment
     ) -> None:
-        parsed = ProjectOptions.parse(options)
+        state, parsed = state_of(model), ProjectOptions.parse(options)
         self._projector = Projector(state, parsed)
         self._matched = matched = MatchedSource(state, data, parsed, env)
         self._headings = {_NAME: matched.source.shards[0].row_dim or _NAME, _LABEL: label or _LABEL}

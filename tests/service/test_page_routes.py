@@ -6,10 +6,12 @@ import re
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+import xarray
 
 from helpers import ROOT, assert_close, correlated, store
-from serving import refusal, serving
+from serving import refusal, serving, until
 
 
 def test_an_overview_of_many_rows_keeps_the_counts_and_every_peak(server, table):
@@ -75,3 +77,19 @@ def test_the_page_words_only_warnings_that_exist_from_fields_that_they_have():
     worded = re.findall(r"^  (\w+): \((?:\{(.*?)\})?\) =>", script, re.MULTILINE)
     assert len(worded) > 15
     assert [code for code, used in worded if not {*re.findall(r"\w+", used)} <= fields[code]] == []
+
+
+def test_a_netcdf_file_is_read_outside_the_servers_own_process(tmp_path):
+    values, times = correlated(30, 6), pd.date_range("2000-01-01", periods=30, freq="MS")
+    with serving(tmp_path) as server:
+        field = xarray.DataArray(values.reshape(30, 2, 3), {"time": times}, ("time", "lat", "lon"), "sst")
+        field.to_netcdf(path := server.data / "sea.nc")
+        server.answer("/fit", source="sea.nc", k=1)
+        preview = server.post("/page/preview", files={"file": ("sea.nc", path.read_bytes())}).json()
+        assert (preview["rows"], preview["grid"]) == (30, {"": {"lat": 2, "lon": 3}})
+        found = pd.read_csv(io.StringIO(server.post("/page/scores", json={"source": "sea.nc"}).text))
+        assert list(pd.to_datetime(found["time"])) == list(times)
+        assert_close(found["PC1"].var(), np.linalg.eigvalsh(np.cov(values.T))[-1])
+        refusal(server.post("/page/overview", json={"source": "sea.nc/absent"}), 404, "no array 'absent'")
+        assert not [one for one in psutil.Process(server.process.pid).memory_maps() if "h5py" in one.path]
+        until(lambda: not psutil.Process(server.process.pid).children())

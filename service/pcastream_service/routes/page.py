@@ -1,22 +1,21 @@
 """The routes that only the web page uses. They are no part of the API, and change with the page."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from starlette.responses import StreamingResponse
 
+from pcastream import Model
 from pcastream.errors import OptionError
-from pcastream.operations.environment import Environment
 from pcastream.operations.hosting import PathPolicy
-from pcastream.operations.preview import preview_model, preview_source
-from pcastream.operations.score_table import Overview, ScoreTable
+from pcastream.operations.preview import preview_model
 from pcastream.options import TEXT, ProjectOptions, SourceOptions, client_options
 from pcastream_service.context import context_of
 from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response
+from pcastream_service.routes.page_reads import Kind, PageRead, stream
 from pcastream_service.submissions import CSV, FORM, JSON, check_known, query_of, receive
 
 router = APIRouter(prefix="/page", include_in_schema=False)
@@ -44,58 +43,60 @@ def model(request: Request) -> Response:
     return json_response(preview_model(context_of(request).store, query_of(request, "model").get("model")))
 
 
-async def _submitted(request: Request, known: tuple[str, ...]) -> tuple[Any, dict[str, Any], Environment]:
-    """A `source` or the body, its options, and the paths that this caller may read."""
+async def _read(request: Request, kind: Kind) -> AsyncGenerator[bytes, None]:
+    """The parts of the answer about a `source`, or about the rows in the body."""
     context = context_of(request)
     submission = await receive(request, context.settings, (JSON, CSV, FORM))
-    check_known(given := await to_thread.run_sync(submission.options), known)
-    source, rows = given.pop("source", None), given.pop("rows", None)
+    check_known(given := await to_thread.run_sync(submission.options), _PREVIEW if kind == "preview" else _TABLE)
+    source, rows, name, label = (given.pop(key, None) for key in ("source", "rows", "model", "label"))
     if (source is None) == (rows is None) or isinstance(rows, str):
         raise OptionError("Give one thing: a `source`, or rows as the body.")
     if source is not None and not _may_see_data(request):
         raise HttpError(403, "forbidden_key", "A read key may not read a source. Send the rows themselves.")
     request.scope["answer_claim"].grow_to(_CLAIMED_BYTES)
-    given |= {"memory": min(context.settings.memory or _READING_BYTES, _READING_BYTES), "threads": 1}
-    env = context.environment if _may_see_data(request) else Environment(PathPolicy(()))
-    return rows if source is None else TEXT("source", source), given, env
+    read = PageRead(
+        kind,
+        data=rows if source is None else TEXT("source", source),
+        options=given | {"memory": min(context.settings.memory or _READING_BYTES, _READING_BYTES), "threads": 1},
+        paths=context.environment.paths if _may_see_data(request) else PathPolicy(()),
+        model=None if kind == "preview" else Model(await to_thread.run_sync(context.store.get, name)),
+        label=label and TEXT("label", label),
+    )
+    return stream(read, context.large_bodies)
+
+
+async def _whole(request: Request, kind: Kind) -> Response:
+    body = b""
+    async with aclosing(await _read(request, kind)) as parts:
+        async for part in parts:
+            body += part
+            if await request.is_disconnected():
+                raise HttpError(409, "cancelled", "The client left before the rows were read.")
+    return Response(body, media_type=JSON)
 
 
 @router.post("/preview")
 async def preview(request: Request) -> Response:
-    data, given, env = await _submitted(request, _PREVIEW)
-    limiter = context_of(request).large_bodies
-    return json_response(
-        await to_thread.run_sync(preview_source, data, given, env.paths, given["memory"], limiter=limiter)
-    )
+    """How the data is read, and its first cells."""
+    return await _whole(request, "preview")
 
 
-async def _table(request: Request) -> ScoreTable:
-    data, given, env = await _submitted(request, _TABLE)
-    context, model, label = context_of(request), given.pop("model", None), given.pop("label", None)
-    return await to_thread.run_sync(
-        lambda: ScoreTable(context.store.get(model), data, given, label and TEXT("label", label), env),
-        limiter=context.large_bodies,
-    )
-
-
-async def _next(request: Request, parts: Iterator[Any]) -> Any:
-    return await to_thread.run_sync(next, parts, None, limiter=context_of(request).large_bodies)
+@router.post("/overview")
+async def overview(request: Request) -> Response:
+    """The rows' results, thinned out for a chart."""
+    return await _whole(request, "overview")
 
 
 @router.post("/scores")
 async def scores(request: Request) -> Response:
     """Every row's results as CSV. A fault in the first batch is a refusal, and a later one breaks the download off."""
-    parts = (await _table(request)).csv_parts()
-    return StreamingResponse(chain([await _next(request, parts)], parts), media_type=CSV)
+    parts = await _read(request, "scores")
+    first = await anext(parts)
 
+    async def body() -> AsyncGenerator[bytes, None]:
+        async with aclosing(parts):
+            yield first
+            async for part in parts:
+                yield part
 
-@router.post("/overview")
-async def overview(request: Request) -> Response:
-    """The same results, thinned out for a chart. The read stops if the page leaves."""
-    table, found = await _table(request), Overview()
-    projections = table.projections()
-    while projection := await _next(request, projections):
-        await to_thread.run_sync(found.add, projection)
-        if await request.is_disconnected():
-            raise HttpError(409, "cancelled", "The client left before the rows were read.")
-    return json_response(found.answer() | table.warnings())
+    return StreamingResponse(body(), media_type=CSV)

@@ -11,5 +11,8 @@ export function listed(names, most = 12) {
   return names.length > most ? `${shown} and more` : shown;
 }
 
-// A grid such as {lat: 18, lon: 30}.
-export const gridSize = (grid) => Object.entries(grid).map(([axis, size]) => `${counted(size)} ${axis}`).join(" × ");
+// Fields such as {sst: {lat: 18, lon: 30}}. A lone field has no name.
+export function gridSize(fields) {
+  const size = (axes) => Object.entries(axes).map(([axis, count]) => `${counted(count)} ${axis}`).join(" × ");
+  return Object.entries(fields).map(([name, axes]) => (name ? `${quoted(name)} (${size(axes) || 1})` : size(axes))).join(" and ");
+}
