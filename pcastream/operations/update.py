@@ -71,7 +71,7 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     state.need_full_sums("An update")
     state.need_rows("An update")
     env.check_quick(slow=state.p > QUICK_VARIABLES)
-    source = open_for(state.variables, data, options, env.paths)
+    source = open_for(state.variables, data, options, env.paths, state.settings.missing)
     source.snapshot()
     variables = replace(state.variables, positions=state.variables.locate(source.schema, targets=True), na=source.na)
     resolver = ColumnResolver(source, env.paths)
