@@ -30,7 +30,7 @@ class MatchedSource:
 
     def __init__(self, state: ModelState, data: Any, options: ProjectOptions, env: Environment) -> None:
         self._options, self._env = options, env
-        self.source = source = open_for(state.variables, data, options, env.paths)
+        self.source = source = open_for(state.variables, data, options, env.paths, state.settings.missing)
         source.snapshot()
         for shard in source.shards if state.settings.missing != "error" else ():
             shard.keep_empty_rows()  # so that the scores line up with the rows

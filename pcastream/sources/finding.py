@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from pcastream.errors import AccessError, LimitError, Notice, SourceError, SourceNotFoundError, listed, quoted
 from pcastream.sources.registry import MARKERS, SUFFIXES, format_at, format_by_log, format_by_name, format_function
+from pcastream.sources.shards.partitions import Keys, keys_in
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
@@ -34,7 +35,7 @@ class ShardFinder:
         self._paths, self._visits = paths, 0
         self.ignored: list[str] = []
         self.notices: list[Notice] = []
-        self.partitions: dict[str, dict[str, str | None]] = {}  # by a file's name, where a log gives its keys
+        self._logged: dict[str, Keys] = {}  # the files that a log lists, by name, with their partition keys
         self._judged = set[str]()
 
     def find(self, path: str) -> list[Location]:
@@ -45,9 +46,12 @@ class ShardFinder:
         self.ignored += sorted(side_files)
         return [shard for shard in found if shard.name not in side_files]
 
+    def partition_keys(self, shard: Location) -> Keys:
+        return {**keys_in(shard.name), **self._logged.get(shard.name, {})}
+
     def _is_side_file(self, shard: Location) -> bool:
         form = format_by_name(file_of(shard).name)
-        return bool(form and form.side_file) and shard.name not in self.partitions
+        return bool(form and form.side_file) and shard.name not in self._logged
 
     def _find(self, path: str) -> list[Location]:
         location = self._paths.locate(path)
@@ -121,7 +125,7 @@ class ShardFinder:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")
         if (form := format_by_log(names := location.children())) and form.lists:
             files = list(format_function(form.lists)(location, self._paths))
-            self.partitions |= {file.name: keys for file, keys in files}
+            self._logged |= {file.name: keys for file, keys in files}
             return [file for file, _ in files]
         if kind := logged_table(location, names):
             raise SourceError(

@@ -18,25 +18,31 @@ from pcastream.sources.conventions.choosing import member, node_shard
 from pcastream.sources.conventions.node import Node
 from pcastream.sources.finding import ShardFinder
 from pcastream.sources.registry import Format, format_at, format_function, format_of
+from pcastream.sources.shards.aligning import Wanted
 from pcastream.sources.shards.base import OpenOptions, Shard
+from pcastream.sources.shards.partitions import Keys
 from pcastream.sources.shards.stream import StreamShard
+from pcastream.sources.shards.transposed import TransposedShard
 from pcastream.sources.source import Source
 from pcastream.sources.storage.location import Location
 from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
 
 
-def open_source(data: Any, options: ReadOptions, paths: PathPolicy, grid: Grid | None = None) -> Source:
-    finder, shards = ShardFinder(paths), []
+def open_source(
+    data: Any, options: ReadOptions, paths: PathPolicy, grid: Grid | None = None, wanted: Wanted | None = None
+) -> Source:
+    """`grid` and `wanted` are the field and the columns of a model that the rows are for."""
+    finder, shards, keys = ShardFinder(paths), list[Shard](), dict[Shard, Keys]()
     memory = options.memory if isinstance(options, RunOptions) else None
     opening = OpenOptions(**vars(options.part(ReadOptions)), grid=grid, memory=memory)
     items = list(data) if is_shard_list(data) else [data]
     for item in items:
         found = finder.find(os.fspath(item)) if isinstance(item, str | os.PathLike) else [item]
-        shards += [_open_shard(one, opening, paths) for one in found]
+        for one in found:
+            shards.append(shard := _along_dim(_open_shard(one, opening, paths), opening))
+            keys[shard] = finder.partition_keys(one) if isinstance(one, Location) else {}
     shards = [shard for shard in shards if len(shards) == 1 or not shard.is_empty] or shards
-    if options.dim not in (None, 0, "0") and not all(shard.takes_dim for shard in shards):
-        raise OptionError("`dim` applies to dense arrays. A table or a sparse matrix has its observations in rows.")
     name, family = shards[0].name, shards[0].identity
     if isinstance(items[0], str | os.PathLike):
         name = os.fspath(items[0])
@@ -49,11 +55,36 @@ def open_source(data: Any, options: ReadOptions, paths: PathPolicy, grid: Grid |
         notices.insert(
             0, Notice("files_passed_over", "Not data files, so passed over: {files:listed}.", files=finder.ignored)
         )
-    return Source(shards, name, family, options.na, tuple(notices), memory)
+    wanted = wanted or _named_in(options)
+    return Source(shards, name, family, options.na, tuple(notices), memory, [keys[shard] for shard in shards], wanted)
 
 
-def open_for(variables: Variables, data: Any, options: ReadOptions, paths: PathPolicy) -> Source:
-    """Open new rows for a model, which knows the shape of one row and the axes of a field."""
+def _along_dim(shard: Shard, options: OpenOptions) -> Shard:
+    if shard.takes_dim or options.dim in (None, 0, "0"):
+        return shard
+    if shard.is_sparse or options.dim not in (1, "1"):
+        raise OptionError(
+            "`dim` names an axis of a dense array. A sparse matrix has its observations in rows, "
+            "and so has a table, unless `dim` is 1."
+        )
+    return TransposedShard(shard, options)
+
+
+def _named_in(options: ReadOptions) -> Wanted | None:
+    """None unless `columns` is given, since a column that only a later shard has would be passed over unasked."""
+    if (columns := getattr(options, "columns", None)) is None:
+        return None
+    specs = (columns, getattr(options, "targets", None))
+    items = [spec.split(",") if isinstance(spec, str) else () if spec is None else spec for spec in specs]
+    return Wanted(
+        tuple(item.strip() for some in items for item in np.array(some, object).flat if isinstance(item, str))
+    )
+
+
+def open_for(
+    variables: Variables, data: Any, options: ReadOptions, paths: PathPolicy, missing: str = "error"
+) -> Source:
+    """Open new rows for a model, which knows the shape of one row, the axes of a field, and its rule for `missing`."""
     data, options = as_one_row(data, variables), replace(options, na=tuple({*options.na, *variables.na}))
     if is_in_memory(data) and options.dim is None:
         is_column = len(variables.positions) == 1 and isinstance(data, np.ndarray) and data.ndim == 1
@@ -63,7 +94,10 @@ def open_for(variables: Variables, data: Any, options: ReadOptions, paths: PathP
     cell_dims = variables.grid.dims if variables.grid else ()
     if cell_dims and options.dim is None and is_a(data, "xarray", "DataArray") and set(data.dims) == set(cell_dims):
         data = data.expand_dims("row")
-    return open_source(data, options, paths, variables.grid)
+    fillable = () if missing in ("error", "drop") else tuple(variables.columns or ())
+    return open_source(
+        data, options, paths, variables.grid, Wanted(variables.names, fillable) if variables.names else None
+    )
 
 
 def open_node(data: Any, paths: PathPolicy) -> Node | None:

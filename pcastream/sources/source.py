@@ -1,6 +1,6 @@
 """A Source: one or more shards that are read as one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ import numpy as np
 from pcastream.disk.hashing import digest
 from pcastream.errors import DataError, Notice, quoted
 from pcastream.rows.schema import EMPTY, Schema
+from pcastream.sources.shards.aligning import Wanted, aligned
 from pcastream.sources.shards.base import Shard
+from pcastream.sources.shards.partitions import Keys, key_column
 from pcastream.sources.shards.side_column import SideColumn
 
 
@@ -33,21 +35,27 @@ class Source:
     na: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     memory: int | None = None
+    keys: Sequence[Keys] = ()  # each shard's partition keys
+    wanted: Wanted | None = None  # with this, the shards' columns are matched by name
 
     @cached_property
     def schema(self) -> Schema:
+        notices = list[Notice]()
+        if self.wanted:  # only now, since a fit that is cached opens no shard
+            self.shards[:], notices = aligned(self.shards, self.keys, self.wanted)
         first, others = self.shards[0].schema, (shard.schema for shard in self.shards[1:])
         left_out = dict(first.left_out)
         for shard, schema in zip(self.shards[1:], others, strict=True):
             if difference := first.difference(schema):
                 raise DataError(
                     f"The shard {quoted(shard.name)} {difference}, unlike {quoted(self.shards[0].name)}. "
-                    "Give shards that have the same columns."
+                    "Give shards that have the same columns"
+                    + (", or name shared ones in `columns`." if first.names and schema.names else ".")
                 )
             # A column with numbers in any shard is numeric, so that a word in another is reported.
             empty = {i: schema.left_out[i] for i in left_out.keys() & schema.left_out.keys() if left_out[i] == EMPTY}
             left_out = {i: empty.get(i, reason) for i, reason in left_out.items() if i in schema.left_out}
-        return replace(first, left_out=left_out, notices=self.notices + first.notices)
+        return replace(first, left_out=left_out, notices=(*self.notices, *first.notices, *notices))
 
     @property
     def rows(self) -> int | None:
@@ -99,7 +107,8 @@ class Source:
     def side_column(self, name: str) -> SideColumn | None:
         found = [column for shard in self.shards if (column := shard.side_column(name))]
         if len(found) < len(self.shards):
-            return None
+            is_key = self.keys and all(name in own for own in self.keys) and name not in self.schema.index
+            return key_column(name, self.shards, [own[name] for own in self.keys]) if is_key else None
         return found[0] if len(found) == 1 else _chained(found)
 
     def prefix(self, shard: int, rows: int, *, whole: bool) -> ShardPrefix:

@@ -1,12 +1,17 @@
 """Where the observations and the variables lie: several axes, several fields, and shards that differ."""
 
+from pathlib import Path
+
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from deltalake import write_deltalake
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, refused, store, tolerates
@@ -79,3 +84,124 @@ def test_fields_that_do_not_go_together():
             pcastream.fit("x.nc", **options)
     with refused("Use `columns`"):
         pcastream.fit(np.eye(3), variables="a")
+
+
+GENES = pd.DataFrame(correlated(8, 30).T, [f"g{i}" for i in range(30)], list("stuvwxyz")).rename_axis("gene")
+
+
+@pytest.mark.parametrize("name", ["frame", "x.csv", "x.parquet", "x.feather", "x.xlsx"])
+def test_a_table_of_genes_by_samples(name, monkeypatch):
+    monkeypatch.setattr("pcastream.sources.shards.transposed._BAND_BYTES", 3000)
+    writers = {"x.csv": GENES.to_csv, "x.parquet": GENES.to_parquet, "x.feather": GENES.reset_index().to_feather}
+    source = GENES if name == "frame" else (writers.get(name, GENES.to_excel)(name), name)[1]
+    assert_fits(model := pcastream.fit(source, dim=1, exclude="g0"), GENES.T.iloc[:, 1:])
+    assert model.columns == list(GENES.index[1:])
+    pcastream.project(model, source, "scores.parquet", dim=1, keep="index")
+    scores = pd.read_parquet("scores.parquet").set_index("index")
+    assert list(scores.index) == list(GENES)
+    assert_close(scores, model.project(GENES.T))
+    assert_close(model.project(GENES[::-1], dim=1), scores)
+    assert model.update(source, dim=1).n == 16
+
+
+def test_samples_in_several_tables_and_the_cache():
+    GENES.iloc[:, :5].to_csv("a.csv"), GENES.iloc[::-1, 5:].to_csv("b.csv")
+    assert [cli("fit", "*.csv", "--dim", 1, "--columns", "g0:g29")["cached"] for _ in range(2)] == [False, True]
+    assert_fits(pcastream.Workspace().model(), GENES.T)
+
+
+def test_what_a_turned_table_warns_of_or_refuses():
+    with pytest.warns(UserWarning, match="every column is an observation, even 'gene'"):
+        pcastream.fit(GENES.reset_index().assign(gene=range(30)), dim=1)
+    with refused("the table's column 'u', column 'g3'"):
+        pcastream.fit(GENES.assign(u=GENES.u.drop("g3")), dim=1)
+    for source, dim in ((GENES, 2), (sparse.csr_array(GENES), 1)):
+        with refused("`dim` names an axis of a dense array"):
+            pcastream.fit(source, dim=dim)
+
+
+FRAME = pd.DataFrame(correlated(90, 3), columns=list("abc"))
+KEYED = FRAME.assign(site=np.repeat(["n/a b", "south", "south"], 30), year=np.repeat([2020, 2020, 2021], 30))
+
+
+def write_partitions(form):
+    if form == "delta":
+        for _, part in KEYED.groupby(["site", "year"]):
+            write_deltalake("table", part.reset_index(drop=True), partition_by=["site", "year"], mode="append")
+        return
+    for (site, year), part in KEYED.groupby(["site", "year"]):
+        (folder := Path(f"table/site={site.replace('/', '%2F')}/year={year}")).mkdir(parents=True)
+        getattr(part[list("abc")], f"to_{form}")(folder / f"part.{form}", index=False)
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "delta"])
+def test_partition_keys(form):
+    write_partitions(form)
+    assert_fits(pcastream.fit("table"), FRAME)
+    assert_fits(model := pcastream.fit("table", weights="year", label="site"), FRAME, weights=KEYED.year)
+    assert_fits(model.update("table"), pd.concat([FRAME] * 2), weights=[*KEYED.year] * 2)
+    pcastream.project(model, "table", "scores.parquet", keep="site,year")
+    assert pd.read_parquet("scores.parquet")[["site", "year"]].to_dict("list") == KEYED[["site", "year"]].to_dict(
+        "list"
+    )
+    assert_fits(model := pcastream.fit("table", columns="year,a"), KEYED[["year", "a"]])
+    assert_close(model.project("table"), model.project(KEYED))
+    with refused("key 'site' is 'n/a b', which is not a number"):
+        pcastream.fit("table", columns="site,a")
+
+
+def test_a_new_partition_is_all_that_is_read():
+    write_partitions("parquet")
+    cli("fit", "table", "--weights", "year", "--label", "site")
+    assert cli("sample")["labels"] == list(KEYED.site)
+    Path("table/site=west/year=7").mkdir(parents=True), FRAME[:9].to_parquet("table/site=west/year=7/part.parquet")
+    assert cli("fit", "table", "--weights", "year")["rows_read"] == 9
+    assert_fits(pcastream.Workspace().model(), pd.concat([FRAME, FRAME[:9]]), weights=[*KEYED.year, *[7] * 9])
+
+
+def test_a_key_that_is_a_code_stays_text():
+    for code in ("007", "10"):
+        Path(f"t/zip={code}").mkdir(parents=True), np.save(f"t/zip={code}/x.npy", FRAME[:2])
+    pcastream.project(pcastream.fit("t"), "t", "scores.parquet", keep="zip")
+    assert list(pd.read_parquet("scores.parquet")["zip"]) == ["007", "007", "10", "10"]
+
+
+def test_shards_that_differ_fit_by_the_columns_that_they_share():
+    Path("in").mkdir(), KEYED[:40].to_parquet("in/0.parquet")
+    KEYED[40:][["year", "c", "site", "a"]].assign(new=1).to_csv("in/1.csv", index=False)
+    with refused("lacks the column 'b'.*name shared ones in `columns`"):
+        pcastream.fit("in")
+    with refused("'in/1.csv' lacks the column 'b'"):
+        pcastream.fit("in", columns="a:c")
+    model = pcastream.fit("in", columns="c,a", weights="year", label="site")
+    assert_fits(model, FRAME[["c", "a"]], weights=KEYED.year)
+    assert_close(model.project("in"), model.project(FRAME))
+    assert_fits(pcastream.fit("in", columns="c,a", method="iterative", k=1), FRAME[["c", "a"]], 1e-7, leading=True)
+
+
+def test_vectors_of_another_length_are_never_cut_or_filled():
+    short, long = (pd.DataFrame({"v": list(correlated(9, p))}) for p in (3, 4))
+    with refused("have 4 values.*have 3"):
+        pcastream.fit([short, long], columns="v")
+    with refused(r"lack the model's column 'v\[3\]'"):
+        pcastream.fit(long, missing="mean").project(short)
+
+
+@tolerates("Missing values filled")
+@pytest.mark.parametrize("form", ["frame", "sparse", "lazy"])
+def test_columns_that_new_rows_lack_are_filled_with_the_mean(form, monkeypatch):
+    monkeypatch.setattr("pcastream.sources.shards.aligned._SPARSE_VALUES_ADDED", 20)
+    frame = GENES[:8].T.clip(3) - 3
+    model, gaps = pcastream.fit(frame, missing="mean"), frame.assign(g1=np.nan, g6=np.nan)
+    new = frame[["g7", "g0", "g2", "g3", "g4", "g5"]].assign(other=1.0)
+    if form != "frame":
+        x = sparse.csr_matrix(new)
+        new = anndata.AnnData(da.from_array(x, (5, -1), asarray=False) if form == "lazy" else x, var=new.T[[]])
+    with pytest.warns(UserWarning, match="filled in: 2 of 8, starting with 'g1', 'g6'"):
+        assert_close(model.project(new), model.project(gaps.fillna(frame.mean())))
+    with pytest.warns(UserWarning, match="filled in: 2 of 8"):
+        assert_fits(model.update(new), pd.concat([frame, gaps]).fillna(frame.mean()))
+    with refused("lack the model's column 'g1'"):
+        pcastream.fit(frame).project(new)
+    with refused("lack the model's column 'g0'"):
+        model.project(FRAME)

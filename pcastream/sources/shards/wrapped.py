@@ -1,0 +1,21 @@
+"""The base of a shard that shows another's values in a different arrangement."""
+
+from collections.abc import Callable
+
+from pcastream.sources.shards.base import Shard
+
+
+class WrappedShard(Shard):
+    """It is stored, and changes, as the shard inside it."""
+
+    def __init__(self, inner: Shard) -> None:
+        self.inner, self.name, self.identity = inner, inner.name, inner.identity
+
+    def fingerprint(self, rows: int | None = None) -> str:
+        return self.inner.fingerprint(rows)
+
+    def check_unchanged(self) -> None:
+        self.inner.check_unchanged()
+
+    def probe(self) -> Callable[[], bool] | None:
+        return self.inner.probe()
