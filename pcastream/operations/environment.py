@@ -9,9 +9,16 @@ from pcastream.model.notices import model_notices
 from pcastream.model.state import ModelState
 from pcastream.rows.schema import TableReading
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.storage.stalls import end_process_on_a_stall
 from pcastream.workspace.cache import Cache
 
 QUICK_VARIABLES = 512  # whose decomposition takes a few hundredths of a second
+_LONGEST_STALL = 60  # seconds
+
+
+def become_a_job() -> None:
+    """Say that this process does one job, and may be ended if a damaged file makes its reader hang."""
+    end_process_on_a_stall(_LONGEST_STALL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,7 +87,7 @@ FORMATS = (
         "workbook",
         (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
         (b"\xd0\xcf\x11\xe0",),
-        opens="workbook:WorkbookShard",
+        opens="workbook.shard:WorkbookShard",
         compressed=True,
         isolated=True,
         side_file=True,

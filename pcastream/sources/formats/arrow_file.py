@@ -14,7 +14,7 @@ from pcastream.sources.formats.arrow_stream import HEAD_BYTES, blocks_of, bytes_
 from pcastream.sources.formats.frames import FrameShard
 from pcastream.sources.shards.base import Block, FileShard, Layout, OpenOptions, Selection
 from pcastream.sources.shards.raw import File
-from pcastream.sources.shards.table import TableReader
+from pcastream.sources.shards.table import TableReader, index_columns
 from pcastream.sources.storage.compression import check_unpacked
 from pcastream.sources.storage.location import LocalPath, Location, Upload
 from pcastream.sources.storage.memory import check_memory
@@ -56,6 +56,7 @@ class ArrowFileShard(FileShard):
                 else:
                     batches = reader = pa.ipc.open_stream(native)
                 if fields is None:
+                    index_columns(reader.schema)  # while a fault in it still counts as damage
                     yield pa.RecordBatch.from_pylist([], reader.schema)
                 decoded = 0.0
                 for batch in batches:
@@ -67,7 +68,7 @@ class ArrowFileShard(FileShard):
                     yield batch
         except Error:
             raise
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError, AttributeError) as error:
             raise file.damaged(error) from error
 
     @cached_property

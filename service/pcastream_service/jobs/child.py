@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pcastream.errors import Error
+from pcastream.operations.environment import become_a_job
 from pcastream.operations.hosting import ServedStore, WorkspaceFolder, read_model
 from pcastream_service import logs
 from pcastream_service.jobs.store import JobStore
@@ -68,6 +69,7 @@ def main() -> None:
     threading.Thread(target=_die_with_the_server, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)  # projections come first
+    become_a_job()
     home = WorkspaceFolder(sys.argv[1])
     with home.lock("child"):
         run(home, sys.argv[2])

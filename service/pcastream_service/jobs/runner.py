@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
-from pcastream.errors import Error, TooSlowError
+from pcastream.errors import Error, TooSlowError, listed
 from pcastream.operations.hosting import ModelStore, checked_name
 from pcastream.operations.named import NamedOperations
 from pcastream_service.jobs import child
@@ -20,6 +20,8 @@ from pcastream_service.problems import HttpError
 
 _POLL = 0.05
 _MOST_STARTS = 3
+# How a process ends when a file crashes its reader, or makes it hang.
+_FAULTS = {getattr(signal, name, None) for name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGALRM")}
 
 
 def _crash(cause: str) -> HttpError:
@@ -117,6 +119,14 @@ class JobRunner:
         log(f"job {job.state}", job=job.job, request_id=job.request_id, code=job.error and job.error["code"])
         self._store.tidy()
 
+    def _data_of(self, job: Job) -> str | None:
+        """The name of the job's source or upload, for a message."""
+        with suppress(Error, OSError, ValueError):
+            given = self._store.spec(job).options()[0]
+            data = given.get("source") or given.get("covariance") or given.get("rows")
+            return listed(data if isinstance(data, list) else [getattr(data, "name", data)]) if data else None
+        return None
+
     def _interrupted(self, job: Job, status: int | None) -> Job:
         if job.kind in ("update", "merge"):  # it may have landed just before its process died
             with suppress(Error, OSError, ValueError):
@@ -126,6 +136,9 @@ class JobRunner:
                     return job.done(landed.answer)
         if self._store.is_cancelled(job):
             return replace(job, state="cancelled")
+        if status is not None and -status in _FAULTS and (data := self._data_of(job)):
+            detail = f"The job's process {_cause(status)} while it read {data}, which may be damaged. Write it again."
+            return job.failed(HttpError(500, "job_crashed", detail))
         if status is not None:
             return job.failed(_crash(_cause(status)))
         if job.kind == "merge" and job.version == 1:  # it left no receipt, so a second one could count rows twice

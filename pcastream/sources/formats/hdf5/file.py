@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pcastream.errors import Error, Notice, SourceChangedError, SourceError, quo
 from pcastream.sources.shards.raw import File, FileTensor
 from pcastream.sources.shards.tensor import Box, absent_chunks
 from pcastream.sources.storage.buffers import buffer
+from pcastream.sources.storage.stalls import watched
 from pcastream.stats import Array
 
 h5py = require("h5py", "hdf5")
@@ -34,8 +35,8 @@ class Hdf5File:
         return Hdf5File, (self.file,)
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        with _lock:
+    def opened(self, *, may_take_long: bool = False) -> Iterator[Any]:
+        with _lock, nullcontext() if may_take_long else watched():
             try:
                 yield self._handle or self._open()  # a closed one is false
             except Error:
@@ -93,7 +94,7 @@ class Hdf5Array(FileTensor):
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         self._check_filters()
         shape = tuple(part.stop - part.start for part in box)
-        with self._source.opened() as handle:
+        with self._source.opened(may_take_long=not self._is_text) as handle:
             dataset = handle[self._path]
             if self._spelled:
                 return np.ascontiguousarray(dataset[box]).view(f"S{dataset.shape[-1]}")[..., 0].astype(object)

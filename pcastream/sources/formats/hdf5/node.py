@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -76,7 +77,10 @@ class Hdf5Node(Node):
         with source.opened() as handle:
             item = handle[path or "/"]
             self.is_array = isinstance(item, h5py.Dataset)
-            self.attrs = {key: _plain(item.attrs[key], item) for key in item.attrs if key not in _UNUSED}
+            self.attrs = {}
+            for key in (key for key in item.attrs if key not in _UNUSED):
+                with suppress(TypeError):  # of a type that NumPy lacks, so of no convention
+                    self.attrs[key] = _plain(item.attrs[key], item)
 
     @property
     def key(self) -> str:

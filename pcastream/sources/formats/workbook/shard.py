@@ -5,7 +5,6 @@ import os
 import re
 import tempfile
 import weakref
-import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -17,18 +16,13 @@ import orjson
 from pcastream.disk.atomic import storage_errors
 from pcastream.errors import Error, OptionError, SourceError, listed, quoted, require
 from pcastream.sources.formats.csv.shard import CsvShard
-from pcastream.sources.formats.npz import open_zip
+from pcastream.sources.formats.workbook.size import held_bytes
 from pcastream.sources.shards.base import OpenOptions
 from pcastream.sources.shards.raw import File
-from pcastream.sources.storage.compression import check_unpacked
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.memory import check_memory
 
 _CELLS_AT_ONCE = 1 << 16
-# calamine holds a sheet whole: so much for each cell between its corners, and for each byte of its XML or binary parts.
-_CELL_BYTES, _HELD_PER_XML_BYTE, _HELD_PER_BINARY_BYTE = 32, 2.5, 12
-_CORNER = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"')
-_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 
 
 class WorkbookShard(CsvShard):
@@ -51,7 +45,8 @@ class WorkbookShard(CsvShard):
     def _rows(self, file: File) -> Iterator[list[list[Any]]]:
         calamine = require("python_calamine", "excel")
         try:
-            self._check_size(file)
+            cure = "Raise `memory`, or save the sheet as CSV, which is streamed"
+            check_memory(held_bytes(file), self._memory, f"The cells of {quoted(self.name)}", cure)
             with self.location.open() as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
                 sheet = book.get_sheet_by_name(self._sheet_among(book.sheets_metadata, calamine))
         except (Error, KeyboardInterrupt, SystemExit):
@@ -76,41 +71,6 @@ class WorkbookShard(CsvShard):
         if str(wanted) in names:  # a year, say
             return str(wanted)
         raise OptionError(f"`sheet` is {quoted(wanted)}, and {quoted(self.name)} has the sheets {listed(names, 20)}.")
-
-    def _check_size(self, file: File) -> None:
-        held = float(_HELD_PER_BINARY_BYTE * file.entry.size)
-        if file.read(0, 2) == b"PK":
-            archive = open_zip(file)
-            parts = sorted(archive.infolist(), key=lambda info: info.file_size)
-            sheets = [info for info in parts if re.search(r"(?i)worksheets/[^/]*\.xml$", info.filename)]
-            cells = max((_cells_spanned(archive, info, file.location) for info in sheets), default=0)
-            check_unpacked(file.location, 8 * cells)
-            largest = sum(info.file_size for info in parts if info not in sheets[:-1])
-            per_byte = _HELD_PER_BINARY_BYTE if parts[-1].filename.endswith(".bin") else _HELD_PER_XML_BYTE
-            held = file.entry.size + max(per_byte * largest, _CELL_BYTES * cells)
-        cure = "Raise `memory`, or save the sheet as CSV, which is streamed"
-        check_memory(held, self._memory, f"The cells of {quoted(self.name)}", cure)
-
-
-def _cells_spanned(archive: zipfile.ZipFile, info: zipfile.ZipInfo, location: Location) -> int:
-    """The cells up to a sheet's farthest value. One stray value in a far corner would take gigabytes."""
-
-    def spanned(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
-        letters = max((letters.rjust(3, b"@") for letters in {letters for letters, _ in cells}), default=b"")
-        columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
-        return max((int(row) for row in {row for _, row in cells}), default=0), columns
-
-    with archive.open(info) as xml:
-        part = xml.read(1 << 20)
-        rows, columns = spanned(_CORNER.findall(part)[:1])
-        # The declared corner counts empty cells that have a style, and an upload's is not trusted.
-        if location.identity and 0 < rows * columns <= info.file_size:
-            return rows * columns
-        rows = columns = 0
-        while part:
-            rows, columns = map(max, (rows, columns), spanned(_FILLED_CELL.findall(part)))
-            part = (more := xml.read(1 << 20)) and part[-200:] + more
-    return rows * columns
 
 
 def _as_csv(rows: list[list[Any]], decimal: str) -> bytes:
