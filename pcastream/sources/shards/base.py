@@ -119,6 +119,7 @@ class Shard(ABC):
     takes_dim = False  # whether any of its axes can hold the observations
     may_hold_nan = True
     is_sparse = False  # whether its batches are CSR
+    stored_values = 0  # in all of its rows, if it is sparse
     dtype: Any = None  # of every value, if that is known before they are read
     row_dim: str | None = None  # the name of the axis of observations
     row_axes: tuple[RowAxis, ...] = ()  # if there are several

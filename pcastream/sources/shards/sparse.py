@@ -71,7 +71,7 @@ class SparseShard(Shard):
             raise _damaged(name)
         if len(self._data.shape) != 1 or self._indices.dtype.kind not in "iu" or self._indptr.dtype.kind not in "iu":
             raise _damaged(name)
-        self._shape = tuple(shape)
+        self._shape, self.stored_values = tuple(shape), self._data.shape[0]
         # A block spans several stored chunks, since the two at its ends are decoded by its neighbours too.
         self._values = max(_VALUES_IN_A_BLOCK, 2 * self._data.chunks[0], self._shape[1])
 
