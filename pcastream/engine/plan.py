@@ -59,10 +59,11 @@ class Plan:
     round_bytes: float = 0  # the most that a round may hold in blocks already read, or in results
     output: float = 0  # bytes of result for each row
     notices: tuple[Notice, ...] = ()
+    sparse_rows: int = _SPARSE_ROWS  # the most in a sparse block, which is otherwise cut by its number of values
 
     def block_rows(self, layout: Layout) -> int:
         if layout.sparse:
-            return _SPARSE_ROWS if not self.output else self.wanted_rows
+            return self.sparse_rows if not self.output else self.wanted_rows
         if layout.band <= self.wanted_rows:
             return self.wanted_rows // layout.band * layout.band
         return -(-layout.band // self.rereads) if layout.divisible else layout.band

@@ -34,7 +34,7 @@ def factor_bytes(rows: int, p: int, k: int | None, *, gaps: bool) -> int:
 
 def finds_leading(sums: FullSums, p: int, k: int | None) -> bool:
     """Whether `decompose` looks for k axes alone. If not, it finds them all, whatever k is."""
-    return k is not None and lanczos.is_worthwhile(sums.rows if isinstance(sums, FactorSums) else p, k)
+    return k is not None and lanczos.is_worthwhile(sums.rows if isinstance(sums, FactorSums) else p, k + 1)
 
 
 def decompose(sums: FullSums, factors: Array, k: int | None, *, center: bool) -> Spectrum:
@@ -69,17 +69,30 @@ def _product(
     """Rows V to VA, where A has trace 1. Forming A would take about as long as all the products."""
     if sums.has_gaps:
         formed = matrix()
-        return lambda vectors: (formed @ vectors.T).T / total
+        return lambda vectors: vectors @ formed / total
     p = len(factors)
     second, first, offset, mean = sums.second[:p, :p], sums.first[:p], sums.offset[:p], sums.mean[:p] * factors
     varying = factors * (sums.squares[:p] > 0)
 
     def product(vectors: Array) -> Array:
         scaled = vectors * varying
-        images = ((second @ scaled.T).T - np.outer(scaled @ first, offset)) * varying
+        images = (scaled @ second - np.outer(scaled @ first, offset)) * varying
         return images if center else images + np.outer(sums.weight * (vectors @ mean), mean)
 
     return product
+
+
+def leading_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The top eigenvalues of a positive semidefinite matrix, and their vectors in rows."""
+    values, vectors = _by_lanczos(matrix, count) or _all_pairs(matrix)
+    return values[:count], vectors[:count]
+
+
+def _by_lanczos(matrix: Array, count: int) -> tuple[Array, Array] | None:
+    if not (lanczos.is_worthwhile(len(matrix), count) and (trace := matrix.trace())):
+        return None
+    found = lanczos.leading_pairs(lambda rows: rows @ matrix / trace, len(matrix), count)
+    return found and (found[0] * trace, found[1])
 
 
 def _all_pairs(matrix: Array) -> tuple[Array, Array]:
@@ -106,8 +119,8 @@ def _from_factor(
     p, gram = len(factors), sums.gram(factors, center=center)
     length = p if p <= MOST_VARIABLES else min(p, sums.rows + (not center))
     rest = None
-    if count and (found := lanczos.leading_pairs(lambda rows: (gram @ rows.T).T / total, len(gram), count)):
-        values, vectors, rest = found[0] * total, found[1], partial(_values, gram.view, length)
+    if count and (found := _by_lanczos(gram, count)):
+        (values, vectors), rest = found, partial(_values, gram.view, length)
     else:
         values, vectors = _all_pairs(gram)
         values = _fitted(values, length)

@@ -3,7 +3,7 @@
 No p×p array is ever made, so these serve at any p. docs/mathematics.md derives the formulas.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from pcastream.errors import LimitError
 from pcastream.stats import Array, Packed
+from pcastream.stats.kernel import padded_cells, padded_square
 from pcastream.stats.linear_map import LinearMap
 from pcastream.stats.sums import DiagonalSums, Sums, weight_totals
 from pcastream.stats.values import subtract
@@ -19,6 +20,8 @@ from pcastream.stats.wide import ColumnSums
 _LEAST_COLUMNS = 128  # below this the p×p matrix costs next to nothing
 _BAND_CELLS, _LEAST_BAND = 1 << 16, 512
 _MOST_FOR_A_MATRIX = 16384
+# Past so many rows, the n×n problem takes longer than an iterative fit of a few components.
+MOST_GRAM_ROWS = 4096
 
 
 def most_factor_rows(q: int) -> int:
@@ -29,6 +32,14 @@ def most_factor_rows(q: int) -> int:
 def band_bytes(rows: int) -> int:
     """The memory of a sweep over a factor."""
     return 8 * 4 * max(_BAND_CELLS, _LEAST_BAND * rows)
+
+
+def _sum_of_products(bands: Iterable[Array], rows: int) -> Array:
+    """Σ band·bandᵀ over bands of so many rows."""
+    total, product = np.zeros((rows, rows)), padded_square(np.empty(padded_cells(rows)), rows)
+    for band in bands:
+        total += np.matmul(band, band.T, out=product)
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +54,10 @@ class DataRows:
     @property
     def has_gaps(self) -> bool:
         return bool(self.gappy.any())
+
+    @property
+    def is_plain_bytes(self) -> bool:
+        return self.values.dtype.itemsize == 1 and bool((self.roots == 1).all())
 
     def moved(self, columns: slice, shift: Array, offset: "Array | None", out: Array) -> None:
         """out = √w(x - shift - offset) in these columns, and 0 in a gap."""
@@ -103,9 +118,12 @@ class FactorSums(DiagonalSums):
     @classmethod
     def of_rows(cls, x: Array, weights: "Array | None", positions: Array) -> "FactorSums":
         """From (m, q) rows with NaN for a gap, which it keeps without a copy."""
-        (m, q), columns = x.shape, ColumnSums(x.shape[1])
-        if m:
-            columns.add(x, slice(0, q), weights)
+        return cls.of_surveyed_rows(x, weights, positions, ColumnSums.of_rows(x, weights))
+
+    @classmethod
+    def of_surveyed_rows(cls, x: Array, weights: "Array | None", positions: Array, columns: ColumnSums) -> "FactorSums":
+        """The same, for a caller that has the sums of their columns."""
+        m = len(x)
         part = DataRows(x, np.ones(m) if weights is None else np.sqrt(weights), positions, columns.gaps > 0)
         return cls._of_columns(m, *weight_totals(m, weights), columns, [part] if m else [])
 
@@ -163,12 +181,14 @@ class FactorSums(DiagonalSums):
         """
         rows, p, offset = self.rows, len(factors), self.offset
         varying = factors * (self.squares[:p] > 0)
+        # An offset adds only its square to a variance.
+        is_shifted = bool((np.abs(offset[:p]) > 1e-12 * np.sqrt(self.squares[:p] / self.weight)).any())
         width = min(p, max(_LEAST_BAND, _BAND_CELLS // rows))
         buffer, scales = np.empty((rows + 1) * width), (varying != 1).any()
         for start in range(0, p, width):
             columns = slice(start, min(p, start + width))
             band = buffer[: (rows + (not center)) * (columns.stop - start)].reshape(-1, columns.stop - start)
-            self._stack(columns, offset[columns], band)
+            self._stack(columns, offset[columns] if is_shifted else None, band)
             if scales:
                 band[:rows] *= varying[columns]
             if not center:
@@ -177,7 +197,30 @@ class FactorSums(DiagonalSums):
 
     def gram(self, factors: Array, *, center: bool = True) -> Array:
         """FFᵀ for the factor that `bands` gives. Its nonzero eigenvalues are those of FᵀF."""
-        return reduce(np.ndarray.__iadd__, (band @ band.T for _, band in self.bands(factors, center=center)))
+        if center and (found := self._byte_gram(factors)) is not None:
+            return found
+        return _sum_of_products((band for _, band in self.bands(factors, center=center)), self.rows + (not center))
+
+    def _byte_gram(self, factors: Array) -> "Array | None":
+        """The same by float32 products, which are exact for 8-bit rows that have no weights and no scaling."""
+        p, parts = len(factors), [part for part in self.parts if isinstance(part, DataRows) and part.is_plain_bytes]
+        if len(parts) < len(self.parts) or (factors != factors[0]).any():
+            return None
+        shift, total = np.rint(self.mean[:p]).astype(np.float32), np.zeros((self.rows, self.rows))
+        for start in range(0, p, width := 4 * _LEAST_BAND):
+            columns = slice(start, min(p, start + width))
+            band = np.concatenate([part.values[:, columns] for part in parts], dtype=np.float32)
+            band -= shift[columns]
+            # No partial sum is larger than the largest on the diagonal.
+            if (product := band @ band.T).diagonal().max() >= 2**24:
+                return None
+            total += product
+        # Whole numbers vary at least as much as their mean is off a whole number, so this centring cancels little.
+        for axis in (0, 1):
+            total -= total.mean(axis, keepdims=True)
+        total *= factors[0]
+        total *= factors[0]
+        return total
 
     def target_scatter(self, p: int) -> Array:
         """The rows of `scatter` past the first p, in its first p columns."""
@@ -209,7 +252,8 @@ class FactorSums(DiagonalSums):
     def multiplied_out(self) -> Sums:
         """The same sums with their p×p matrices."""
         u, totals = self._whole(), (self.n, self.weight, self.weight2)
-        np.fill_diagonal(second := u.T @ u, self.second)
+        second = np.matmul(u.T, u, out=padded_square(np.empty(padded_cells(u.shape[1])), u.shape[1]))
+        np.fill_diagonal(second, self.second)
         if not self.has_gaps:
             return Sums(*totals, self.shift, self.first, second)
         observed = self._indicators()

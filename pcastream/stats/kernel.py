@@ -12,7 +12,6 @@ from pcastream.stats.values import dense, find_missing, is_sparse, rough_mean, s
 
 # 1,024 products of at most 128 × 128 sum to at most 2²⁴, so float32 makes no error at all.
 _BYTE_TILE = 1024
-_DENSE_ABOVE = 0.07
 # SciPy makes its product sparse before it is made dense, so only this much of it is made at a time.
 SPARSE_BAND_CELLS = 1 << 18
 FAINT = 1e-305
@@ -22,13 +21,25 @@ _PADDING = 16
 _UFUNC_BUFFER = 1024
 
 
+def padded_cells(p: int) -> int:
+    return p * (p + _PADDING)
+
+
+def padded_square(buffer: Array, p: int) -> Array:
+    """A (p, p) view of `padded_cells`, for syrk to write into."""
+    return buffer[: padded_cells(p)].reshape(p, p + _PADDING)[:, :p]
+
+
 class Kernel:
     """Adds rows to an accumulator. Each thread has its own, since the buffers are reused."""
+
+    library_bytes = 0  # that a process holds from its first use on
+    dense_above = 0.07  # the share of stored values past which sparse rows are quicker as dense tiles
 
     def __init__(self, total: Accumulator, p: int, tile: int, *, missing: str, fast: bool) -> None:
         self._total, self._p, self._tile, self._missing, self._fast = total, p, tile, missing, fast
         self._rows = zeros(tile * p)
-        self._product = zeros(p * (p + _PADDING))
+        self._product = zeros(padded_cells(p))
         self.dropped = 0
         self.filled = 0
 
@@ -91,7 +102,7 @@ class Kernel:
         first = roots @ u
         if not np.isfinite(first).all():
             return None
-        second = self._product.view(dtype)[: p * (p + _PADDING)].reshape(p, p + _PADDING)[:, :p]
+        second = padded_square(self._product.view(dtype), p)
         np.matmul(u.T, u, out=second)
         if not np.isfinite(second.diagonal()).all():
             return None
@@ -119,21 +130,25 @@ class Kernel:
     def _sparse_sums(self, x: Any, weights: "Array | None") -> Sums | None:
         """Unshifted sums from the stored values alone, or None where dense tiles are quicker or safer."""
         rows, p = x.shape
-        if x.nnz > _DENSE_ABOVE * rows * p:
+        if x.nnz > self.dense_above * rows * p:
             return None
         x = x.astype(np.float64, copy=False)
-        weighted = x if weights is None else x.multiply(weights[:, None]).tocsr()
         weight, weight2 = weight_totals(rows, weights)
-        first = np.bincount(weighted.indices, weighted.data, p)
+        first = x.T @ (np.ones(rows) if weights is None else weights)
         if not np.isfinite(first).all():
             return None
         second = self._product[: p * p].reshape(p, p)
-        columns, step = weighted.T.tocsr(), max(1, SPARSE_BAND_CELLS // p)
-        for start in range(0, p, step):
-            (columns[start : start + step] @ x).toarray(out=second[start : start + step])
+        self._sparse_product(x, weights, second)
         # A column far from zero for its spread needs a shift.
         safe = np.isfinite(second.diagonal()) & (first**2 <= 0.99 * weight * second.diagonal())
         return Sums(rows, weight, weight2, np.zeros(p), first, second) if safe.all() else None
+
+    def _sparse_product(self, x: Any, weights: "Array | None", out: Array) -> None:
+        """out = XᵀWX, for CSR rows of float64."""
+        weighted = x if weights is None else x.multiply(weights[:, None])
+        columns, step = weighted.T.tocsr(), max(1, SPARSE_BAND_CELLS // self._p)
+        for start in range(0, self._p, step):
+            (columns[start : start + step] @ x).toarray(out=out[start : start + step])
 
     def _sums_with_gaps(self, x: Array, weights: "Array | None", gaps: Array) -> Sums:
         rows, p = x.shape

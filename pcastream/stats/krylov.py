@@ -33,6 +33,11 @@ def _lengths(rows: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
+def residual(misses: Array, values: Array) -> float:
+    """The largest ‖Av - λv‖ / λ, from those lengths. An eigenvalue counts as at least 1e-6 of the first."""
+    return float((misses / np.maximum(values, max(1e-6 * values[0], 1e-300))).max())
+
+
 def orthonormalise(block: Array, basis: Array, random: np.random.Generator) -> None:
     """Make the rows orthonormal and orthogonal to `basis`, in place. A row with nothing left is drawn afresh."""
     floor = 0.0
@@ -76,8 +81,8 @@ def leading(
         # All that the basis misses of any product lies in what is left of the newest one.
         strips = (vectors[:k, new] @ images[:, start : start + _STRIP] for start in range(0, size, _STRIP))
         misses = np.sqrt(sum(_lengths(strip) ** 2 for strip in strips))
-        residual = float((misses / np.maximum(values[:k], max(1e-6 * values[0], 1e-300))).max())
-        if residual <= TOLERANCE or new.stop == size or count == MOST_PRODUCTS:
+        reached = residual(misses, values[:k])
+        if reached <= TOLERANCE or new.stop == size or count == MOST_PRODUCTS:
             break
         if room == size and new.stop + block > size:
             images = np.zeros((size - new.stop, size))  # the rest of the space, whole
@@ -93,4 +98,4 @@ def leading(
         basis[new] = images
         images = np.empty(0)  # frees the block before the next product
     del images
-    return Leading(values[:k] * scale, vectors[:k] @ used, vectors[:k] @ shadows, residual)
+    return Leading(values[:k] * scale, vectors[:k] @ used, vectors[:k] @ shadows, reached)

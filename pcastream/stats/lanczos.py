@@ -7,9 +7,8 @@ import numpy as np
 from pcastream.stats import EPS, Array
 from pcastream.stats.krylov import orthonormalise
 
-# Vectors in a product. A Krylov space shows at most so many copies of a repeated eigenvalue.
-_BLOCK = 4
 _LEAST_ORDER = 256
+_OUT_OF_CACHE = 1024  # from this order on, a product's time goes into reading the matrix, so it takes more vectors
 
 
 def is_worthwhile(order: int, count: int) -> bool:
@@ -22,11 +21,12 @@ def leading_pairs(product: Callable[[Array], Array], order: int, count: int) -> 
 
     `product` maps rows V to VA. None if the iteration is slow to converge, or may have missed a repeated eigenvalue.
     """
-    random, room = np.random.default_rng(0), order // 2 // _BLOCK * _BLOCK
+    width = 4 if order < _OUT_OF_CACHE else 8
+    random, room = np.random.default_rng(0), order // 2 // width * width
     basis, projected = np.empty((room, order)), np.zeros((room, room))
-    block, next_check = np.zeros((_BLOCK, order)), 3 * count + 10 * _BLOCK
-    for size in range(_BLOCK, room + 1, _BLOCK):
-        new = slice(size - _BLOCK, size)
+    block, next_check = np.zeros((width, order)), 3 * count + 40
+    for size in range(width, room + 1, width):
+        new = slice(size - width, size)
         orthonormalise(block, basis[: new.start], random)
         basis[new] = block
         block = product(basis[new])
@@ -38,11 +38,12 @@ def leading_pairs(product: Callable[[Array], Array], order: int, count: int) -> 
         values, vectors = values[::-1][:count], vectors.T[::-1][:count]
         # All that the basis misses of any product lies in what is left of the newest one.
         if np.linalg.norm(vectors[:, new] @ block, axis=1).max() <= 16 * EPS * values[0]:
-            return None if _may_hide_a_tie(values) else (np.maximum(values, 0), vectors @ basis[:size])
+            return None if _may_hide_a_tie(values, width) else (np.maximum(values, 0), vectors @ basis[:size])
         next_check = size + size // 5
     return None
 
 
-def _may_hide_a_tie(values: Array) -> bool:
-    first, last = values[: 1 - _BLOCK], values[_BLOCK - 1 :]
+def _may_hide_a_tie(values: Array, width: int) -> bool:
+    """A Krylov space shows at most as many copies of a repeated eigenvalue as there are vectors in a product."""
+    first, last = values[: 1 - width], values[width - 1 :]
     return bool((first - last <= 1e-8 * first + 1e-12 * values[0]).any())

@@ -13,6 +13,7 @@ from pcastream.stats import Array
 
 LARGE = 1 << 20
 _MALLOC_RETURNS_FROM = 32 << 20
+_WORTH_FRESH_PAGES = 4 << 20  # for an array that one task makes once. Clearing them is much of a small fit's time
 
 
 def fresh_pages(size: int) -> mmap.mmap:
@@ -24,4 +25,6 @@ def fresh_pages(size: int) -> mmap.mmap:
 
 def zeros(*shape: int) -> Array:
     size = 8 * math.prod(shape)
-    return np.frombuffer(fresh_pages(size)).reshape(shape) if LARGE <= size < _MALLOC_RETURNS_FROM else np.zeros(shape)
+    if _WORTH_FRESH_PAGES <= size < _MALLOC_RETURNS_FROM:
+        return np.frombuffer(fresh_pages(size)).reshape(shape)
+    return np.zeros(shape)

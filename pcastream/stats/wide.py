@@ -12,6 +12,7 @@ from pcastream.stats.sums import DiagonalSums
 from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse, rough_mean, subtract
 
 STRIP_CELLS = 1 << 16
+SPARSE_STRIP_CELLS = 1 << 20  # of the vectors that multiply one strip of sparse rows
 Slots = Any  # a slice, or an array of indices
 
 
@@ -20,14 +21,23 @@ def as_slots(indices: Array) -> Slots:
     return slice(int(indices[0]), int(indices[-1]) + 1) if consecutive else indices
 
 
+def by_column(x: Any) -> Any:
+    """A tile in the form that `strips` and `Centring` work on, for a caller that uses it more than once."""
+    return x.tocsc() if is_sparse(x) else x
+
+
 def strips(x: Any, slots: Slots) -> Iterator[tuple[int, Slots, Array]]:
     """A tile in dense strips that fit a cache: each one's first column, its slots and its values."""
-    x = x.tocsc() if is_sparse(x) else x
-    step = max(64, STRIP_CELLS // x.shape[0])
+    for start, inside, strip in _cut(x, slots, max(64, STRIP_CELLS // x.shape[0])):
+        yield start, inside, dense(strip)
+
+
+def _cut(x: Any, slots: Slots, step: int) -> Iterator[tuple[int, Slots, Any]]:
+    x = by_column(x)
     for start in range(0, x.shape[1], step):
         stop = min(start + step, x.shape[1])
         inside = slice(slots.start + start, slots.start + stop) if isinstance(slots, slice) else slots[start:stop]
-        yield start, inside, dense(x[:, start:stop])
+        yield start, inside, x if step >= x.shape[1] else x[:, start:stop]
 
 
 class ColumnSums:
@@ -44,8 +54,24 @@ class ColumnSums:
         found.squares[:] = sums.squares
         return found
 
+    @classmethod
+    def of_rows(cls, x: Array, weights: "Array | None") -> "ColumnSums":
+        found = cls(x.shape[1])
+        if len(x):
+            found.add(x, slice(0, x.shape[1]), weights)
+        return found
+
+    def put(self, slots: Slots, columns: "ColumnSums") -> None:
+        """Take the sums of some columns that have had no rows here."""
+        for name, values in vars(columns).items():
+            getattr(self, name)[slots] = values
+
     def add(self, x: Any, slots: Slots, weights: "Array | None") -> None:
         w = np.ones(x.shape[0]) if weights is None else weights
+        if is_sparse(x) and np.isfinite(x.data).all():
+            x, slots = by_column(x), np.arange(len(self.gaps))[slots]
+            unsafe = self._add_stored(x.astype(np.float64, copy=False), slots, w)
+            x, slots = x[:, unsafe], slots[unsafe]
         for start, inside, strip in strips(x, slots):
             u = np.empty(strip.shape)
             shift, weight = rough_mean(strip, weights), np.full(strip.shape[1], w.sum())
@@ -64,6 +90,21 @@ class ColumnSums:
             if len(silent := np.flatnonzero(second == 0)):  # squares that underflowed must not pass for a constant
                 second[silent] = FAINT * u[:, silent][w > 0].any(0)
             self._absorb(inside, weight, shift, offset, np.maximum(second - first * offset, 0))
+
+    def _add_stored(self, x: Any, slots: Array, w: Array) -> Array:
+        """Add the columns of a CSC tile that need no shift, from their stored values. Returns the others."""
+        if not x.has_canonical_format:  # a cell is the sum of its entries
+            x = x.copy()
+            x.sum_duplicates()
+        squared = type(x)((np.square(x.data), x.indices, x.indptr), x.shape)
+        weight, first, second = w.sum(), x.T @ w, squared.T @ w
+        mean = first / (weight or 1)
+        safe = np.isfinite(second) & (first * mean <= 0.99 * second)
+        tiny = np.flatnonzero((squared.data < 1e-200) & (x.data != 0))  # such squares may underflow
+        safe[np.searchsorted(x.indptr, tiny, "right") - 1] = False
+        nothing, squares = np.zeros(int(safe.sum())), second - first * mean
+        self._absorb(slots[safe], nothing + weight, mean[safe], nothing, squares[safe])
+        return np.flatnonzero(~safe)
 
     def _absorb(self, slots: Slots, weight: Array, shift: Array, offset: Array, squares: Array) -> None:
         mine = self.weight[slots].copy()
@@ -122,8 +163,12 @@ class Centring:
     def along_rows(self, x: Any, slots: Slots, vectors: Array) -> Array:
         """vectors · centredᵀ: (b, rows) from (b, p)."""
         if self._stays_sparse(x):
-            centre = 0 if self.shift is None else (vectors[:, slots] @ self.shift[slots])[:, None]
-            return np.array([x @ vector[slots] for vector in vectors]) - centre
+            scores = np.zeros((x.shape[0], len(vectors)))
+            for _, inside, strip in _cut(x, slots, max(1, SPARSE_STRIP_CELLS // len(vectors))):
+                scores += strip @ vectors[:, inside].T
+                if self.shift is not None:
+                    scores -= vectors[:, inside] @ self.shift[inside]
+            return scores.T
         scores = np.zeros((len(vectors), x.shape[0]))
         for inside, u in self.strips(x, slots):
             scores += vectors[:, inside] @ u.T
@@ -132,8 +177,12 @@ class Centring:
     def add_along_columns(self, x: Any, slots: Slots, scores: Array, total: Array) -> None:
         """total += scores · centred: (b, p) from (b, rows)."""
         if self._stays_sparse(x):
-            for score, row in zip(scores, total, strict=True):
-                row[slots] += x.T @ score - (0 if self.shift is None else score.sum() * self.shift[slots])
+            by_row, totals = np.ascontiguousarray(scores.T), scores.sum(1)[None]
+            for _, inside, strip in _cut(x, slots, max(1, SPARSE_STRIP_CELLS // len(scores))):
+                images = strip.T @ by_row
+                if self.shift is not None:
+                    images -= self.shift[inside, None] @ totals
+                total[:, inside] += images.T
             return
         for inside, u in self.strips(x, slots):
             total[:, inside] += scores @ u

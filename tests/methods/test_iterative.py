@@ -4,6 +4,7 @@ import re
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import sparse
@@ -19,6 +20,13 @@ def wide(n=60, p=900, offset=5.0):
     return signal + 0.3 * rng.standard_normal((n, p)) + offset
 
 
+@pytest.fixture(params=["summed", "iterated"])
+def either_way(request, monkeypatch):
+    """Bands of whole columns give their n×n matrix in the first pass, unless the rows are many."""
+    if request.param == "iterated":
+        monkeypatch.setattr("pcastream.methods.iterative.tiling.MOST_GRAM_ROWS", 0)
+
+
 def assert_same(found, exact, x):
     np.testing.assert_allclose(found.eigenvalues, exact.eigenvalues[: found.k], rtol=1e-9)
     assert found.n == exact.n
@@ -29,7 +37,7 @@ def assert_same(found, exact, x):
 
 @pytest.mark.parametrize("chunks", [(1, 900), (60, 100), (7, 130)])
 @pytest.mark.parametrize("offset", [0, 1e9])
-def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path):
+def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path, either_way):
     u = (x := wide(offset=offset)) - x.mean(0)
     expected = np.linalg.svd(u - u.mean(0), compute_uv=False)[:5] ** 2 / 59
     for source in (store(tmp_path / "x.zarr", x, chunks), da.from_array(x, chunks)):
@@ -42,6 +50,7 @@ def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path):
     [
         {"scale": True},
         {"center": False},
+        {"center": False, "scale": True, "missing": "mean", "weights": np.linspace(0, 2, 60)},
         {"weights": np.linspace(0, 2, 60)},
         {"half_life": 20},
         {"column_weights": np.linspace(0, 2, 900)},
@@ -52,7 +61,7 @@ def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path):
     ids=lambda options: next(iter(options)),
 )
 @tolerates("Eigenvalues", "Missing values filled", "Rows dropped")
-def test_options_agree_with_the_covariance(options, chunks, tmp_path):
+def test_options_agree_with_the_covariance(options, chunks, tmp_path, either_way):
     x = wide()
     if "missing" in options:
         x[3, 5] = x[40, 800:] = np.nan
@@ -66,8 +75,73 @@ def test_sparse_input(rng):
     assert_same(pcastream.fit(x.tocsr(), method="iterative", k=3), pcastream.fit(x.toarray(), k=3), x.toarray())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scale": True, "weights": np.linspace(0, 2, 300)}, {"center": False}, {"na": 7}],
+    ids=lambda options: next(iter(options), "plain"),
+)
+@pytest.mark.parametrize("far", [0, 1e8])
+@tolerates("Eigenvalues", "Column", "Missing values filled")
+def test_sparse_rows_with_awkward_columns_and_entries(options, far, rng, monkeypatch):
+    monkeypatch.setattr("pcastream.stats.wide.SPARSE_STRIP_CELLS", 5000)
+    x = (rng.random((300, 700)) < 0.05) * np.linspace(1, 3, 700) ** 4
+    x[:, 0], x[:, 1], x[:, 2], x[5, 3] = 0.1, 0, far * options.get("center", True) + rng.random(300), 7
+    halves = sparse.csr_array(x / 2)
+    twice = sparse.csr_array((np.repeat(halves.data, 2), np.repeat(halves.indices, 2), 2 * halves.indptr), x.shape)
+    options = options | {"k": 3, "missing": "mean"}
+    found = pcastream.fit([twice[:100], twice[100:]], method="iterative", **options)
+    assert_same(found, exact := pcastream.fit(x, **options), x)
+    assert_close(found.std, exact.std)
+    assert found.std[0] == 0
+
+
+def test_tiny_sparse_values_do_not_pass_for_a_constant(rng):
+    x = (rng.random((300, 700)) < 0.05) * np.where(np.arange(700) == 5, 1e-170, 1)
+    with refused("too small"):
+        pcastream.fit(sparse.csr_array(x), method="iterative", k=2, scale=True)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@tolerates("Rows dropped", "Eigenvalues")
+def test_a_table_is_parsed_once_if_it_fits_in_memory(suffix, here, monkeypatch):
+    x = wide(90, 300)
+    x[70, 8] = np.nan
+    for i, part in enumerate(np.split(x, 2)):
+        getattr(pd.DataFrame(part).add_prefix("g"), f"to_{suffix}")(f"{i}.{suffix}", index=False)
+    options = {"method": "iterative", "k": 3, "missing": "drop"}
+    kept = pcastream.Workspace("a").fit(f"*.{suffix}", **options)
+    with refused(f"(line 27|row 25) of '1.{suffix}'.*g8"):
+        pcastream.fit(f"*.{suffix}", method="iterative", k=3)
+    monkeypatch.setattr("pcastream.methods.iterative.keeping._SHARE_OF_SPARE_MEMORY", 1e-6)
+    streamed = pcastream.Workspace("b").fit(f"*.{suffix}", **options)
+    assert kept.rows_read == 90 < streamed.rows_read / 4
+    for fit in (kept, streamed):
+        assert_same(fit.model, pcastream.fit(x, k=3, missing="drop"), x)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True, "center": False, "half_life": 20}], ids=str)
+@tolerates("Eigenvalues")
+def test_few_rows_that_do_not_fit_in_memory_take_two_passes(options, here):
+    store("x.zarr", x := wide(150, 40_000), (50, 1000), compressors=None)
+    fit = pcastream.Workspace().fit("x.zarr", k=4, memory="96MiB", **options)
+    assert fit.rows_read == 2 * 150
+    assert cli("models", "show")["residual"] < 1e-13
+    assert_close(cli("sample")["scores"], fit.model.project(x))
+    exact = pcastream.fit(x, k=4, **options)
+    assert_close(fit.model.eigenvalues, exact.eigenvalues, 1e-13)
+    assert_close(fit.model.components, exact.components)
+
+
 @tolerates("Cells left out")
-def test_a_field_with_land():
+def test_column_weights_for_the_cells_that_the_land_leaves():
+    values = wide().reshape(60, 30, 30)
+    values[:, :5, 10:] = np.nan
+    options = {"k": 3, "column_weights": np.linspace(1, 2, 800)}
+    assert_close(pcastream.fit(values, method="iterative", **options).maps, pcastream.fit(values, **options).maps, 1e-5)
+
+
+@tolerates("Cells left out")
+def test_a_field_with_land(either_way):
     values = wide().reshape(60, 30, 30)
     values[:, :5, 10:] = np.nan
     field = xr.DataArray(values, {"lat": np.linspace(-60, 60, 30)}, ("time", "lat", "lon")).chunk(lat=10, lon=10)
@@ -76,7 +150,7 @@ def test_a_field_with_land():
     assert found.plot_loadings().child_axes
 
 
-def test_ties_and_a_rank_below_k(rng):
+def test_ties_and_a_rank_below_k(rng, either_way):
     scores = np.linalg.qr(np.column_stack([np.ones(50), rng.standard_normal((50, 3))]))[0][:, 1:] * 7
     x = scores @ np.linalg.qr(rng.standard_normal((500, 3)))[0].T
     for source in (x, da.from_array(x, (50, 100))):

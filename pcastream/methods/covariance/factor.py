@@ -20,14 +20,13 @@ from pcastream.rows.missing import DROPPED, FILLED
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.decomposition import MOST_VARIABLES, factor_bytes
-from pcastream.stats.factor import FactorSums, band_bytes, most_factor_rows
+from pcastream.stats.factor import MOST_GRAM_ROWS, FactorSums, band_bytes, most_factor_rows
 from pcastream.stats.fading import FadingMeans, log_weights
 from pcastream.stats.merging import FullSums
 from pcastream.stats.sample import Sample, Sampler, sample_size, shortened
 from pcastream.stats.values import dense, find_missing
 
-# Past so many rows, the n×n problem takes longer than an iterative fit of a few components.
-_MOST_ROWS, _MOST_SPARSE_ROWS = 4096, 512
+_MOST_SPARSE_ROWS = 512  # in place of MOST_GRAM_ROWS, since a factor is dense and an iterative fit is not
 _TILE_CELLS = 1 << 19
 _VECTORS_OF_P = 16  # the diagonal sums, and their temporaries in a merge
 
@@ -90,7 +89,9 @@ class FactorMethod(CovarianceMethod):
         if inputs.variables.p <= MOST_VARIABLES or not isinstance(options.k, int) or options.targets is not None:
             return True  # an iterative fit is no choice here
         try:
-            return method.most_rows <= (_MOST_SPARSE_ROWS if method._is_sparse else _MOST_ROWS) and bool(method.plan())
+            return method.most_rows <= (_MOST_SPARSE_ROWS if method._is_sparse else MOST_GRAM_ROWS) and bool(
+                method.plan()
+            )
         except LimitError:
             return False
 
@@ -125,7 +126,7 @@ class FactorMethod(CovarianceMethod):
             max(1, _TILE_CELLS // q),
             thread=lambda tile: 16 * tile * q + vectors + band_bytes(0) + 2 * sample,
             driver=2 * factor + vectors + 4 * sample + inputs.held,  # a task's rows are copied once as they are joined
-            afterwards=factor + decomposing + 3 * sample + inputs.held,
+            afterwards=factor + vectors + decomposing + 3 * sample + inputs.held,
             cure="or give a count as `k`, so that the fit can be iterative"
             if inputs.variables.p > MOST_VARIABLES
             else FEWER_COLUMNS,

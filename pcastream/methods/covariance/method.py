@@ -13,6 +13,7 @@ from pcastream.engine.plan import MemoryNeeds, Plan, plan_pass
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, quoted
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
+from pcastream.methods.covariance.kernels import choose_kernel
 from pcastream.methods.covariance.reducer import SumsReducer
 from pcastream.model.magnitudes import check_sampled_magnitudes
 from pcastream.model.solving import Decomposer, solve
@@ -69,8 +70,12 @@ class CovarianceMethod(Method):
 
     def _reducer(self, variables: Variables) -> SumsReducer:
         return SumsReducer(
-            len(variables.positions), self.inputs.options.part(SumSettings), Kernel, self.inputs.rows_before
+            len(variables.positions), self.inputs.options.part(SumSettings), self._kernel, self.inputs.rows_before
         )
+
+    @cached_property
+    def _kernel(self) -> type[Kernel]:
+        return choose_kernel(self.inputs)
 
     @cached_property
     def _is_sparse(self) -> bool:

@@ -84,6 +84,7 @@ class SumsReducer:
         sample = 8 * q * min(self.sample_size, rows or self.sample_size)
         # A merge holds two sums and their total, and under a half-life an aged copy.
         matrices = 10 if missing == "mean" else 3 if self.settings.half_life is None else 4
+        held += self.kernel.library_bytes
         return MemoryNeeds(
             self.kernel.best_tile(q),
             thread=lambda tile: self.kernel.most_bytes(q, tile, missing) + 2 * sample,

@@ -2,22 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import iadd, ior
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pcastream.engine import Progress, reporting
+from pcastream.engine.blocks import PlacedBlock
 from pcastream.engine.graph import Reduction
+from pcastream.engine.machine import blas_within
 from pcastream.engine.passes import Pass
 from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Runner, open_runner
-from pcastream.errors import DataError, Notice, OptionError
+from pcastream.errors import DataError, Error, Notice, OptionError
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
-from pcastream.methods.iterative.reducers import FadingSurvey, IncompleteRows, Product, Survey, merge_surveys
+from pcastream.methods.iterative import gram
+from pcastream.methods.iterative.keeping import bytes_to_keep, read_and_keep
+from pcastream.methods.iterative.reducers import FadingSurvey, IncompleteRows, Product, Survey, Surveyed
 from pcastream.methods.iterative.tiling import Tiling, plan_tiling
 from pcastream.model.magnitudes import check_magnitudes
 from pcastream.model.settings import column_factors
@@ -81,7 +86,12 @@ class IterativeMethod(Method):
             raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
         self._k, self._variables, self._passes = inputs.options.k, inputs.variables, 0
         self._counts = Counter[Notice]()
+        # SciPy multiplies sparse rows by vectors that are held by column.
+        self._order: Literal["C", "F"] = "F" if all(shard.is_sparse for shard in inputs.source.shards) else "C"
         self._given_weights: Array | None = None
+        self._gram: Array | None = None
+        self._kept: list[PlacedBlock] = []
+        self._kept_bytes = 0
         self._pipeline = pipeline_for(inputs.variables, inputs.options)
         # A CSV file's rows are not known yet, and matter little to the plan.
         self.tiling = self._tiling(inputs.source.rows or 1024)
@@ -112,8 +122,10 @@ class IterativeMethod(Method):
         return self.tiling.plan
 
     def _tiling(self, n: int) -> Tiling:
-        inputs, whole_rows = self.inputs, self._pipeline.needs_whole_rows
-        return plan_tiling(inputs.source, self._variables.positions, n, self._k, inputs.options, whole_rows=whole_rows)
+        inputs, whole_rows, columns = self.inputs, self._pipeline.needs_whole_rows, self._variables.positions
+        return plan_tiling(
+            inputs.source, columns, n, self._k, inputs.options, whole_rows=whole_rows, kept=self._kept_bytes
+        )
 
     def run(
         self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
@@ -122,13 +134,11 @@ class IterativeMethod(Method):
         source.snapshot()
         for shard in source.shards:
             shard.prepare_to_reread()
-        nothing = Selection(np.array([], np.int64))
-        lengths = [
-            max((block.stop for block in shard.blocks(nothing, 0, 1024)), default=0)
-            if shard.rows is None
-            else shard.rows
-            for shard in source.shards
-        ]
+        self._kept_bytes = bytes_to_keep(source, self._variables.p, self.tiling.plan, self.inputs.options)
+        if self._kept_bytes:
+            blocks = self.tiling.placed_blocks(source, self._variables.positions, first_pass=True)
+            self._kept = read_and_keep(blocks, reporting(progress, None), as_read=bool(self._pipeline.steps))
+        lengths = self._shard_rows()
         self._n, self._progress = sum(lengths), progress
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
@@ -139,7 +149,20 @@ class IterativeMethod(Method):
         source.check_unchanged()
         prefixes = [source.prefix(shard, rows, whole=True) for shard, rows in enumerate(lengths)]
         fit = LeadingFit(sums, sample, self._n, counts, found)
-        return Checkpoint(self._variables, fit, prefixes, land), self._passes * self._n
+        reads, self._kept = 1 if self._kept else self._passes, []
+        return Checkpoint(self._variables, fit, prefixes, land), reads * self._n
+
+    def _shard_rows(self) -> list[int]:
+        shards, nothing = self.inputs.source.shards, Selection(np.array([], np.int64))
+        if self._kept:
+            ends = {placed.shard: placed.block.stop for placed in self._kept}
+            return [ends.get(number, 0) for number in range(len(shards))]
+        return [
+            max((block.stop for block in shard.blocks(nothing, 0, 1024)), default=0)
+            if shard.rows is None
+            else shard.rows
+            for shard in shards
+        ]
 
     def _pass(self, add: Callable[[Iterator[Batch]], Any], merge: Callable[[Any, Any], Any] = iadd) -> Any:
         source, columns = self.inputs.source, self._variables.positions
@@ -148,9 +171,18 @@ class IterativeMethod(Method):
         # A cluster may run a merge twice, so there it must leave its inputs alone.
         reducer = Reduction(add, merge if self._runner.is_local else partial(_merge_a_copy, merge))
         this_pass = Pass(source, self.tiling.plan, self._runner, self._pipeline, columns)
-        return this_pass.total(
-            self.tiling.placed_blocks(source, columns, first_pass=self._passes == 1), reducer, progress
-        )
+        blocks = self._kept or self.tiling.placed_blocks(source, columns, first_pass=self._passes == 1)
+        return this_pass.total(blocks, reducer, progress)
+
+    def _survey_pass(self, weights: "Array | None") -> tuple[ColumnSums, Counter[Notice]]:
+        survey: Callable[[Iterator[Batch]], Surveyed] = Survey(self._variables.p, weights)
+        if self.tiling.gram:
+            with suppress(Error):  # `column_weights` may suit only the cells that the land leaves
+                scaling = self.inputs.settings_for(self._variables).part(ScaleSettings)
+                survey = gram.GramSurvey(self._variables.p, self._n, weights, scaling)
+        self._gram = None
+        sums, counts, self._gram = self._pass(survey, Surveyed.merged)
+        return sums, counts
 
     def _weights(self) -> "Array | None":
         """(n,), with the half-life applied; None for all ones."""
@@ -180,7 +212,7 @@ class IterativeMethod(Method):
         n, missing, weights = self._n, self.inputs.options.missing, self._weights()
         dropped = np.zeros(n, bool) if weights is None else np.isnan(weights)
         weights = None if weights is None else np.where(dropped, 0, weights)
-        survey, counts = self._pass(Survey(self._variables.p, weights), merge_surveys)
+        survey, counts = self._survey_pass(weights)
         is_land = (survey.gaps == n) & self.inputs.may_have_land
         land, sea = self._variables.positions[is_land], np.flatnonzero(~is_land)
         self._variables = without_land(self._variables, land)
@@ -189,7 +221,7 @@ class IterativeMethod(Method):
             del survey
             dropped |= self._pass(IncompleteRows(n, missing), ior)
             weights = np.where(dropped, 0, 1.0 if weights is None else weights)
-            survey, sea = self._pass(Survey(self._variables.p, weights), merge_surveys)[0], np.arange(len(sea))
+            survey, sea = self._survey_pass(weights)[0], np.arange(len(sea))
         else:
             self._restore_faded(survey, sea)
             self._variables.check_observed((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))
@@ -202,6 +234,7 @@ class IterativeMethod(Method):
         """One more pass, if the weights of some column's values have all underflowed."""
         if not (half_life := self.inputs.options.half_life) or not has_vanished(survey.weight[sea]).any():
             return
+        self._gram = None  # it has those columns as they were
         with np.errstate(divide="ignore"):
             logs = log_weights(np.arange(self._n), self._given_weights, half_life)
         fading = self._pass(FadingSurvey(len(sea), logs), FadingMeans.merged)
@@ -245,15 +278,16 @@ class IterativeMethod(Method):
         """Iterate on the p×p matrix. `watched` is the sample's rows, whose scores come with the products."""
 
         def product(vectors: Array) -> tuple[Array, Array]:
-            tasks = replace(base, vectors=vectors * factors, middle=weights, watched=watched)
+            tasks = replace(
+                base, vectors=np.multiply(vectors, factors, order=self._order), middle=weights, watched=watched
+            )
             if self.tiling.cut == "rows":
                 images, scores = np.split(self._pass(tasks.through_rows), [base.p], axis=1)
             else:
                 every = self._pass(tasks.to_rows)
                 scores = every[:, watched]
                 images = self._pass(replace(base, vectors=every if weights is None else every * weights).to_columns)
-            images *= factors
-            return images, scores.copy()
+            return np.multiply(images, factors, out=images if self._order == "C" else None, order="C"), scores.copy()
 
         return krylov.leading(product, base.p, self._k, self.tiling.block, self.tiling.blocks, trace)
 
@@ -271,7 +305,11 @@ class IterativeMethod(Method):
             between *= squares
             return self._pass(replace(base, vectors=between).to_rows) * roots, np.empty((len(vectors), 0))
 
-        found = krylov.leading(product, base.n, min(k, base.n), self.tiling.block, self.tiling.blocks, trace)
+        if self._gram is None:
+            found = krylov.leading(product, base.n, min(k, base.n), self.tiling.block, self.tiling.blocks, trace)
+        else:
+            with blas_within(self.inputs.options):
+                found, self._gram = gram.leading(self._gram, min(k, base.n)), None
         absent = k - len(found.values)
         values, vectors = np.pad(found.values, (0, absent)), np.pad(found.vectors, ((0, absent), (0, 0)))
         axes = self._pass(replace(base, vectors=vectors * roots).to_columns)

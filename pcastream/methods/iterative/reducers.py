@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,23 @@ from pcastream.rows.batch import Batch
 from pcastream.stats import Array
 from pcastream.stats.fading import FadingMeans
 from pcastream.stats.values import BadValueError, find_missing
-from pcastream.stats.wide import Centring, ColumnSums, strips
+from pcastream.stats.wide import Centring, ColumnSums, by_column, strips
 
 
 def _rows(batch: Batch) -> slice:
     return slice(batch.span.start, batch.span.stop)
+
+
+class Surveyed(NamedTuple):
+    sums: ColumnSums
+    counts: Counter[Notice]
+    gram: "Array | None" = None  # the n×n matrix of the centred and scaled rows, if the pass could make it
+
+    def merged(self, other: "Surveyed") -> "Surveyed":
+        """Merge `other` into this one's arrays in place."""
+        if self.gram is not None and other.gram is not None:
+            np.add(self.gram, other.gram, out=self.gram)
+        return Surveyed(self.sums.merged(other.sums), self.counts + other.counts, self.gram)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +38,13 @@ class Survey:
     p: int
     weights: "Array | None"
 
-    def __call__(self, batches: Iterator[Batch]) -> tuple[ColumnSums, Counter[Notice]]:
+    def __call__(self, batches: Iterator[Batch]) -> Surveyed:
         sums, counts = ColumnSums(self.p), Counter[Notice]()
         for batch in batches:
             sums.add(batch.values, batch.slots, None if self.weights is None else self.weights[_rows(batch)])
             counts += batch.counts
             del batch
-        return sums, counts
-
-
-def merge_surveys(a: tuple[ColumnSums, Counter[Notice]], b: tuple[ColumnSums, Counter[Notice]]) -> Any:
-    return a[0].merged(b[0]), a[1] + b[1]
+        return Surveyed(sums, counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +93,9 @@ class Product:
     def through_rows(self, batches: Iterator[Batch]) -> Array:
         """The product with UᵀWU, followed by the scores of the watched rows."""
         assert self.watched is not None
-        result = np.zeros((len(self.vectors), self.p + len(self.watched)))
+        result = np.zeros_like(self.vectors, shape=(len(self.vectors), self.p + len(self.watched)))
         for batch in batches:
-            x, rows = batch.values, _rows(batch)
+            x, rows = by_column(batch.values), _rows(batch)
             scores = self.centring.along_rows(x, batch.slots, self.vectors)
             low, high = np.searchsorted(self.watched, (rows.start, rows.stop))
             result[:, self.p + low : self.p + high] = scores[:, self.watched[low:high] - rows.start]
