@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pcastream.disk.atomic import output_path
-from pcastream.model.public import Model, load, state_of, warn_all
+from pcastream.model import comparing
+from pcastream.model.public import Model, state_of, state_or_file, warn_all, with_former
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.operations.fit import fit_source
 from pcastream.operations.merge import merge_models
@@ -15,7 +16,7 @@ from pcastream.operations.population import fit_covariance
 from pcastream.operations.project import write_projection
 from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
-from pcastream.options import FLAG, RunOptions
+from pcastream.options import COUNT, FLAG, RunOptions
 from pcastream.workspace.folder import WorkspaceFolder
 from pcastream.workspace.models import ModelStore
 from pcastream.workspace.names import DEFAULT
@@ -90,8 +91,34 @@ def merge(models: Iterable[Model | str | os.PathLike[str]]) -> Model:
     100
     """
     given = [models] if isinstance(models, Model | str | os.PathLike) else models
-    states = [state_of(load(model) if isinstance(model, str | os.PathLike) else model) for model in given]
-    return _model(merge_models(states, RunOptions(), Environment()))
+    return _model(merge_models(list(map(state_or_file, given)), RunOptions(), Environment()))
+
+
+def compare(
+    a: Model | str | os.PathLike[str], b: Model | str | os.PathLike[str], k: int | None = None
+) -> comparing.Comparison:
+    """How far model `b` has drifted from model `a`. Each may be the path of its file.
+
+    Parameters
+    ----------
+    k : int, optional
+        The leading components to compare. Default: as many as both have.
+
+    Returns
+    -------
+    Comparison
+        The (k,) `angles` between the two subspaces, in degrees and ascending; `captured`, the variance of b's rows
+        along a's axes, over that along its own; and `mean_shift`, the distance between the means, over the root of
+        a's total variance. The last two are in a's scaled units.
+
+    Examples
+    --------
+    >>> pcastream.compare(model, pcastream.fit(x + 5, k=2)).angles.round(6)
+    array([0., 0.])
+    """
+    found, notices = comparing.compare(state_or_file(a), state_or_file(b), None if k is None else COUNT("k", k))
+    warn_all(notices)
+    return found
 
 
 def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: bool = False, **options: Any) -> None:
@@ -103,11 +130,11 @@ def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: b
     source
         Anything that `fit` takes, with the model's columns.
     out : path
-        Its name gives the format: .zarr, .parquet, .npy, .csv or .tsv.
+        Its name gives the format: .zarr, .parquet, .arrow, .npy, .csv or .tsv.
     overwrite : bool
         Whether `out` may be replaced.
     **options
-        `k`, `whiten`, `dtype`, `keep`, `diagnose`, `alpha`, `predict`, and the reading and running options.
+        Those of `Model.project` but `labelled`; and `keep`, `vector`, `diagnose`, `alpha` and `predict`.
 
     Examples
     --------
@@ -116,7 +143,7 @@ def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: b
     (100, 2)
     """
     state, path, overwrite = state_of(model), output_path(out), FLAG("overwrite", overwrite)
-    warn_all(write_projection(state, source, path, options, Environment(), overwrite=overwrite).warnings)
+    warn_all(write_projection(state, source, path, with_former(options), Environment(), overwrite=overwrite).warnings)
 
 
 def refit_model(model: Model, options: Mapping[str, Any]) -> Model:

@@ -303,23 +303,68 @@ class ImportOptions(SourceOptions, ColumnOptions):
 
 
 @dataclass(frozen=True)
-class ScoreOptions(Options):
+class ComponentOptions(Options):
+    k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
+    rotate: str | None = option(
+        choice("varimax"), "varimax rotates the k components, so each has a few large loadings."
+    )
+
+
+@dataclass(frozen=True)
+class PlotOptions(ComponentOptions):
+    x: int = option(COUNT, "The component on the plot's x axis. Default: 1.", 1)
+    y: int = option(COUNT, "The component on the plot's y axis. Default: 2.", 2)
+
+
+@dataclass(frozen=True)
+class PatternOptions(PlotOptions):
+    kind: str = option(
+        choice("covariance", "correlation"), "covariance, which is the default, or correlation.", "covariance"
+    )
+
+
+@dataclass(frozen=True)
+class ScoreOptions(ComponentOptions):
+    """The options that say which scores a row gets."""
+
+    whiten: bool = option(FLAG, "Give each score unit variance.", False)
+    align: Any = option(
+        Kind(lambda model: model, "a model", TEXT.schema), "A former model, in whose coordinates the scores come."
+    )
+    normalize: bool = option(FLAG, "Give each row of scores unit length.", False)
+    dtype: str = option(choice("float64", "float32", "float16"), "The type of the scores. Default: float64.", "float64")
+
+    def __post_init__(self) -> None:
+        if self.rotate and self.align is not None:
+            raise OptionError("`rotate` and `align` each choose the axes of the scores. Give one of them.")
+
+
+@dataclass(frozen=True)
+class ResultOptions(ScoreOptions):
     """The options that say what a projection computes for each row."""
 
-    k: int | None = option(COUNT, "Components to use. Default: all of the model's.")
-    whiten: bool = option(FLAG, "Give each score unit variance.", False)
-    dtype: str = option(choice("float64", "float32"), "The type of the scores. Default: float64.", "float64")
+    vector: str | None = option(TEXT, "In Parquet and Arrow: the name of one list column that holds the scores.")
     diagnose: bool = option(FLAG, "Add Hotelling's T², the residual Q and their limits.", False)
     alpha: float = option(
         _number(lambda alpha: 1e-9 <= alpha <= 0.5, "a rate from 1e-9 to 0.5"),
         "The false-alarm rate of each limit. Default: 0.01.",
         0.01,
     )
+    contributions: bool = option(FLAG, "False leaves every variable's contribution out of a diagnosis.", True)
     predict: bool = option(FLAG, "Add predictions of the model's targets.", False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.diagnose or self.predict) and (self.rotate or self.align is not None):
+            added, turned = "diagnose" if self.diagnose else "predict", "rotate" if self.rotate else "align"
+            raise OptionError(
+                f"`{added}` rests on the model's own components, and `{turned}` gives other ones. "
+                "Ask for each in a projection of its own."
+            )
 
 
 @dataclass(frozen=True)
-class ProjectOptions(SourceOptions, ScoreOptions):
+class ProjectOptions(SourceOptions, ResultOptions):
     keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
 
 

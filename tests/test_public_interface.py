@@ -18,25 +18,30 @@ RUNNING = "memory threads scheduler"
 FITTING = (
     "k variance center scale column_weights columns exclude weights missing half_life targets precision method label"
 )
-PROJECTING = "k whiten dtype keep diagnose alpha predict"
+PROJECTING = "k whiten dtype keep diagnose alpha predict rotate align normalize vector contributions"
+DESCRIBING = "model plot out overwrite json"
 
 SIGNATURES = {
     "fit": "source, **options",
     "from_covariance": "sigma, mean=None, n=None, k=None, scale=False, **options",
+    "compare": "a, b, k=None",
     "load": "path",
     "merge": "models",
     "project": "model, source, out, overwrite=False, **options",
     "Workspace": "home=None",
     "Workspace.fit": "self, source, name='default', **options",
     "Workspace.model": "self, model='default'",
-    "Model.diagnose": "self, rows, k=None, alpha=0.01, **options",
-    "Model.loadings": "self",
-    "Model.plot_loadings": "self, *, x=1, y=2, ax=None",
-    "Model.plot_scores": "self, rows=None, *, x=1, y=2, label=None, ax=None",
+    "Model.diagnose": "self, rows, k=None, alpha=0.01, *, contributions=True, **options",
+    "Model.loadings": "self, k=None, rotate=None",
+    "Model.patterns": "self, kind='covariance', k=None, rotate=None",
+    "Model.plot_biplot": "self, rows=None, x=1, y=2, label=None, *, k=None, rotate=None, ax=None",
+    "Model.plot_loadings": "self, rows=None, *, x=1, y=2, k=None, rotate=None, ax=None",
+    "Model.plot_scores": "self, rows=None, *, x=1, y=2, label=None, k=None, rotate=None, ax=None",
     "Model.plot_scree": "self, *, pve=True, ax=None",
     "Model.predict": "self, rows, k=None, **options",
-    "Model.project": "self, rows, k=None, whiten=False, dtype='float64', **options",
-    "Model.reconstruct": "self, scores, whiten=False",
+    "Model.project": "self, rows, k=None, whiten=False, dtype='float64', *, rotate=None, align=None, "
+    "normalize=False, labelled=False, **options",
+    "Model.reconstruct": "self, scores, whiten=False, *, labelled=False",
     "Model.refit": "self, **options",
     "Model.regression": "self, k=None",
     "Model.save": "self, path",
@@ -49,10 +54,14 @@ FLAGS = {
     "merge": "name json",
     "project": f"{PROJECTING} {READING} {RUNNING} model out overwrite json",
     "import": f"{READING} {RUNNING} columns exclude append json",
-    "scree": "model plot json",
-    "sample": "model k plot x y json",
-    "loadings": "model k plot x y json",
-    "regression": "model k plot json",
+    "scree": DESCRIBING,
+    "sample": f"{DESCRIBING} k rotate x y",
+    "loadings": f"{DESCRIBING} k rotate x y",
+    "patterns": f"{DESCRIBING} k rotate x y kind",
+    "regression": f"{DESCRIBING} k",
+    "biplot": "model plot k rotate x y json",
+    "report": "model k rotate",
+    "compare": "k json",
     "models list": "json",
     "models show": "model json",
     "models tag": "json",
@@ -67,7 +76,7 @@ FLAGS = {
 ROUTES = {
     "POST": "/fit /update /merge /project /project/bulk /models/{name}/rollback /reconstruct",
     "GET": "/ /scree /sample /loadings /regression /models /models/{name} /models/{name}/file /jobs /jobs/{id} "
-    "/sources /healthz /readyz /models/{name}/history /metrics",
+    "/sources /healthz /readyz /models/{name}/history /metrics /patterns /biplot /report /compare",
     "PUT": "/models/{name}",
     "DELETE": "/models/{name} /jobs/{id}",
 }
@@ -99,10 +108,11 @@ def test_the_fields_of_results():
     fit = pcastream.Workspace().fit(x := correlated(20, 4), targets=[3], k=2)
     for result, fields in (
         (fit, "model cached rows_read warnings"),
-        (fit.model.scree(), "eigenvalues pve cumulative total_variance errors suggested"),
-        (fit.model.loadings(), "correlation contribution cos2"),
-        (fit.model.regression(), "coefficients intercept r2"),
-        (fit.model.diagnose(x), "t2 q t2_limit q_limit outlier contributions"),
+        (fit.model.scree(), "eigenvalues pve cumulative total_variance errors suggested to_frame"),
+        (fit.model.loadings(), "correlation contribution cos2 variance pve to_frame"),
+        (fit.model.regression(), "coefficients intercept r2 to_frame"),
+        (fit.model.diagnose(x), "t2 q t2_limit q_limit outlier contributions to_frame"),
+        (pcastream.compare(fit.model, fit.model), "angles captured mean_shift"),
     ):
         assert public(result) == set(fields.split())
 
@@ -119,6 +129,7 @@ def test_options_and_their_defaults():
         "encoding": "utf-8",
         "dtype": "float64",
         "alpha": 0.01,
+        "contributions": True,
     }
 
 

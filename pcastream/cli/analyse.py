@@ -1,126 +1,202 @@
-"""The commands that describe a model: scree, sample, loadings and regression."""
+"""The commands that describe a model, and the one that compares two."""
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pcastream.cli.arguments import json_flag, model_flag, open_store
-from pcastream.cli.printing import headline, print_json, print_scree, print_table, warn
+from pcastream.cli.arguments import flags, given, json_flag, model_flag, open_model, open_store, overwrite_flag
+from pcastream.cli.printing import headline, print_json, print_scree, print_table, printable, warn
+from pcastream.errors import OptionError
+from pcastream.options import ComponentOptions, PatternOptions, PlotOptions
 
 if TYPE_CHECKING:
-    from pcastream.workspace.models import ModelStore
+    from pcastream.model.tables import Table
+    from pcastream.operations.analyses import Analysis
 
-_VARIABLES_SHOWN, _COMPONENTS_SHOWN = 30, 6
+_VARIABLES_SHOWN, _COMPONENTS_SHOWN, _LOADINGS_SHOWN = 30, 6, 3
 _plot = click.option("--plot", metavar="FILE", help="Also draw it, in the format of the file's extension.")
+_out = click.option("--out", metavar="FILE", help="Write the whole table to a .csv, .tsv, .parquet or .arrow file.")
 _k = click.option("--k", "-k", type=click.IntRange(1), help="Components to use. Default: all of the model's.")
 
 
-def _axes(command: Callable[..., Any]) -> Callable[..., Any]:
-    for axis, default in (("y", 2), ("x", 1)):
-        about = f"The component on the plot's {axis} axis."
-        command = click.option(f"--{axis}", type=click.IntRange(1), default=default, help=about)(command)
-    return command
+def _describing(command: Callable[..., Any]) -> click.Command:
+    return click.command()(model_flag(_plot(_out(overwrite_flag(json_flag(command))))))
 
 
-def _draw(store: "ModelStore", model: str, kind: str, path: str | None, **options: Any) -> None:
-    if path is not None:
-        from pcastream.disk.atomic import atomic_file, output_path
-        from pcastream.operations.describe import draw
+def _write(path: str, content: bytes) -> None:
+    from pcastream.disk.atomic import atomic_file, output_path
 
-        _, drawn = draw(store, model, kind, Path(path).suffix[1:].lower(), **options)
-        with atomic_file(output_path(path), durable=False) as file:
-            file.write(drawn)
+    with atomic_file(output_path(path), durable=False) as file:
+        file.write(content)
 
 
-@click.command()
-@model_flag
-@_plot
-@json_flag
-def scree(model: str | None, plot: str | None, as_json: bool) -> None:
-    """Show the eigenvalues, their shares of the variance and the suggested k."""
-    from pcastream.operations.describe import describe_scree
+def _analyse(
+    name: str,
+    model: str | None,
+    plot: str | None,
+    as_json: bool,
+    out: str | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> "Analysis | None":
+    """Write the files that were asked for. Returns the analysis if it is still to be printed."""
+    from pcastream.operations.analyses import Analyses
 
-    answer, p = describe_scree(store := open_store(), model)
-    _draw(store, answer.model, "scree", plot)
-    warn(answer.warnings or ())
+    analyses = Analyses(open_store(), model, PatternOptions.parse(given(options)))
+    found: Analysis = getattr(analyses, name)()
+    if out is not None:
+        from pcastream.disk.atomic import output_path
+        from pcastream.sinks.choosing import write_table
+
+        write_table(output_path(out), found.table().flat(), found.answer.model, overwrite=overwrite)
+    if plot is not None:
+        _write(plot, replace(analyses, model=found.answer.model).plot(name, Path(plot).suffix[1:].lower())[1])
+    warn(getattr(found.answer, "warnings", None) or ())
     if as_json:
-        print_json(answer)
-    else:
-        click.echo(headline(answer.model, None, answer.n, p, answer.k, answer.cumulative[answer.k - 1]) + "\n")
+        print_json(found.answer)
+    elif out is not None:
+        click.echo(f"Model {found.answer.model}: wrote {printable(out)}", err=True)
+    return None if as_json or out is not None else found
+
+
+def _largest(sizes: Any) -> list[int]:
+    """The variables that are largest in any row of `sizes`, in their own order."""
+    return sorted((-sizes.max(0)).argsort(kind="stable")[:_VARIABLES_SHOWN])
+
+
+def _print_variables(table: "Table", rows: list[int], heads: list[list[str]], cells: list[list[str]]) -> None:
+    """`cells` has a list for each column, and `heads` one for each line above them."""
+    index = [[str(level[row]) for row in rows] for level in table.index.values()]
+    names = list(table.index) if len(index) > 1 else [""]
+    lines = [[*[""] * len(index), *head] for head in heads[:-1]] + [[*names, *heads[-1]]]
+    print_table(lines[0], [*lines[1:], *zip(*index, *cells, strict=True)], left=range(len(index)))
+    if more := len(table) - len(rows):
+        click.echo(f"and {more:,} smaller ones, which `--out FILE` writes too")
+
+
+@_describing
+def scree(**arguments: Any) -> None:
+    """Show the eigenvalues, their shares of the variance and the suggested k."""
+    if found := _analyse("scree", **arguments):
+        answer = found.answer
+        click.echo(headline(answer.model, None, answer.n, found.p, answer.k, answer.cumulative[answer.k - 1]) + "\n")
         print_scree(answer, answer.k)
 
 
-@click.command()
-@model_flag
-@_k
-@_plot
-@_axes
-@json_flag
-def sample(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
+@_describing
+@flags(PlotOptions)
+def sample(**arguments: Any) -> None:
     """Print the scores of the fit's sample as CSV, or draw the score plot."""
-    from pcastream.operations.describe import describe_sample
-
-    answer = describe_sample(store := open_store(), model, k)
-    _draw(store, answer.model, "sample", plot, x=x, y=y)
-    if as_json:
-        print_json(answer)
+    if not (found := _analyse("sample", **arguments)):
         return
-    if plot is None:
-        from pcastream.model.projection import Projection
+    if arguments["plot"] is None:
         from pcastream.sinks.tables import write_csv
 
-        kept = {"row": answer.rows} | ({} if answer.labels is None else {"label": answer.labels})
-        table = Projection(answer.scores, kept).table()
+        # Names come last here, since scripts may take the other columns by position.
+        table = dict(sorted(found.table().flat().items(), key=lambda column: column[0] == "name"))
         write_csv(sys.stdout.buffer, table, [table])
-    click.echo(f"Model {answer.model}: a sample of {len(answer.rows):,} rows", err=True)
+    click.echo(f"Model {found.answer.model}: a sample of {len(found.answer.rows):,} rows", err=True)
 
 
 @click.command()
 @model_flag
-@_k
-@_plot
-@_axes
+@click.option("--plot", metavar="FILE", help="The file to draw, in the format of its extension.")
+@flags(PlotOptions)
 @json_flag
-def loadings(model: str | None, k: int | None, plot: str | None, x: int, y: int, as_json: bool) -> None:
-    """Show how each variable correlates with the components."""
-    from pcastream.operations.describe import describe_loadings
+def biplot(**arguments: Any) -> None:
+    """Draw the fit's sample as points, and the variables as arrows."""
+    if arguments["plot"] is None and not arguments["as_json"]:
+        raise OptionError("A biplot needs a file to be drawn in. Give one, as in --plot biplot.png.")
+    if found := _analyse("biplot", **arguments):
+        click.echo(f"Model {found.answer.model}: drew {printable(arguments['plot'])}", err=True)
 
-    answer = describe_loadings(store := open_store(), model, k)
-    _draw(store, answer.model, "loadings", plot, x=x, y=y)
-    if as_json:
-        print_json(answer)
+
+@_describing
+@flags(PlotOptions)
+def loadings(**arguments: Any) -> None:
+    """Show each variable's correlation with the components, its contribution to them, and its cos²."""
+    if not (found := _analyse("loadings", **arguments)):
         return
-    variables, shown = store.get(answer.model).variables, k or min(len(answer.correlation), _COMPONENTS_SHOWN)
-    largest = sorted((-answer.contribution[:shown].max(0)).argsort(kind="stable")[:_VARIABLES_SHOWN])
-    which = f"the {len(largest)} variables that contribute most" if len(largest) < variables.p else "each variable"
-    click.echo(f"Model {answer.model}: the correlation of {which} with the components\n")
-    rows = ([variables.label(j), *(f"{r:.3f}" for r in answer.correlation[:shown, j])] for j in largest)
-    print_table(["", *(f"PC{i + 1}" for i in range(shown))], rows)
+    answer, heads, cells = found.answer, list[list[str]]([[], []]), []
+    shown = len(answer.pve) if arguments["k"] else min(len(answer.pve), _LOADINGS_SHOWN)
+    rows = _largest(answer.contribution[:shown])
+    for i in range(shown):
+        heads[0] += [f"   PC{i + 1}", f"({answer.pve[i]:.1%})", ""]
+        heads[1] += ["corr", "contrib", "cos2"]
+        for values, style in ((answer.correlation, "z.3f"), (answer.contribution, ".2f"), (answer.cos2, ".3f")):
+            cells.append([format(value, style) for value in values[i, rows]])
+    which = f"the first {shown} of {len(answer.pve):,}" if shown < len(answer.pve) else "the"
+    which += " rotated components" if arguments["rotate"] else " components"
+    click.echo(f"Model {answer.model}: correlation, contribution (%) and cos2 on {which}\n")
+    _print_variables(found.table(), rows, heads, cells)
 
 
-@click.command()
-@model_flag
+@_describing
+@flags(PatternOptions)
+def patterns(**arguments: Any) -> None:
+    """Show each variable against each standardised score, in the variable's own units."""
+    if not (found := _analyse("patterns", **arguments)):
+        return
+    from pcastream.model.tables import component_names, formatted
+
+    answer = found.answer
+    values = answer.patterns[: None if arguments["k"] else _COMPONENTS_SHOWN]
+    rows, heads = _largest(abs(values)), [component_names(len(values)), [f"{s:.1%}" for s in answer.pve[: len(values)]]]
+    click.echo(f"Model {answer.model}: the {answer.kind} of each variable with each standardised score\n")
+    _print_variables(found.table(), rows, heads, [formatted(pattern[rows]) for pattern in values])
+
+
+@_describing
 @_k
-@_plot
-@json_flag
-def regression(model: str | None, k: int | None, plot: str | None, as_json: bool) -> None:
+def regression(**arguments: Any) -> None:
     """Show the regression of the model's targets on k components, in the original units."""
-    from pcastream.operations.describe import describe_regression
+    if found := _analyse("regression", **arguments):
+        click.echo(f"Model {found.answer.model}: regression on {found.answer.k} components\n")
+        columns = (values.tolist() for values in found.table().flat().values())
+        print_table(["", *found.answer.targets], zip(*columns, strict=True))
 
-    answer = describe_regression(store := open_store(), model, k)
-    _draw(store, answer.model, "regression", plot, k=k)
+
+@click.command()
+@click.argument("file", metavar="FILE.html")
+@model_flag
+@flags(ComponentOptions)
+def report(file: str, model: str | None, **options: Any) -> None:
+    """Write one HTML file with the fit, its warnings, its plots and its tables."""
+    from pcastream.operations.analyses import Analyses
+
+    if Path(file).suffix.lower() not in (".html", ".htm"):
+        raise OptionError("A report is HTML, so its file must end in .html. To choose the model, give --model.")
+    found, content = Analyses(open_store(), model, PatternOptions.parse(given(options))).report()
+    _write(file, content)
+    click.echo(f"Model {found}: wrote {printable(file)}", err=True)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--k", "-k", type=click.IntRange(1), help="Components to compare. Default: as many as both have.")
+@json_flag
+def compare(a: str, b: str, k: int | None, as_json: bool) -> None:
+    """Show how far model B has drifted from model A. Each is a name, an id or an .npz file."""
+    from pcastream.operations import analyses
+
+    answer = analyses.compare(open_model(a), open_model(b), k)
+    warn(answer.warnings or ())
     if as_json:
         print_json(answer)
         return
-    click.echo(f"Model {answer.model}: regression on {answer.k} components\n")
-    variables = store.get(answer.model).variables
-    rows = [[variables.label(j), *column] for j, column in enumerate(answer.coefficients.T.tolist())]
-    print_table(
-        ["", *answer.targets], [["(intercept)", *answer.intercept.tolist()], *rows, ["(R2)", *answer.r2.tolist()]]
-    )
+    angles, most = [f"{angle:.2f}" for angle in answer.angles], 2 * _COMPONENTS_SHOWN
+    rows = {
+        "angles (degrees)": ", ".join(angles if len(angles) <= most else [angles[0], "...", *angles[1 - most :]]),
+        "captured": "unknown" if answer.captured is None else f"{answer.captured:.2%}",
+        "mean shift": f"{answer.mean_shift:.4f}",
+    }
+    click.echo(f"Model {answer.b} against {answer.a}, on {answer.k:,} components")
+    print_table(("", ""), rows.items(), left=(0, 1))
 
 
-COMMANDS = (scree, sample, loadings, regression)
+COMMANDS = (scree, sample, biplot, loadings, patterns, regression, report, compare)

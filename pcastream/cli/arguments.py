@@ -1,6 +1,7 @@
 """Flags, made from the options that the three doors share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -8,6 +9,7 @@ import click
 from pcastream.options import FLAG, Options
 
 if TYPE_CHECKING:
+    from pcastream.model.state import ModelState
     from pcastream.workspace.models import ModelStore
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,6 +60,21 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def one_or_list(sources: tuple[str, ...]) -> str | list[str]:
     return sources[0] if len(sources) == 1 else list(sources)
+
+
+def is_model_file(model: str) -> bool:
+    return "://" in model or (model.endswith(".npz") and Path(model).is_file())
+
+
+def open_model(model: str) -> "ModelState":
+    """A model by its name, its id or the path of its file."""
+    from pcastream.model.public import state_or_file
+
+    return state_or_file(model) if is_model_file(model) else open_store().get(model)
+
+
+def with_former(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"align": open_model(options["align"])} if "align" in options else options
 
 
 def open_store() -> "ModelStore":

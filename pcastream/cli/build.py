@@ -11,12 +11,14 @@ from pcastream.cli.arguments import (
     Command,
     flags,
     given,
+    is_model_file,
     json_flag,
     model_flag,
     name_flag,
     one_or_list,
     open_store,
     overwrite_flag,
+    with_former,
 )
 from pcastream.cli.printing import headline, print_json, print_scree, print_table, printable, progress_bar, warn
 from pcastream.errors import OptionError, listed
@@ -144,11 +146,9 @@ def update(sources: tuple[str, ...], name: str | None, as_json: bool, **options:
 @json_flag
 def merge(models: tuple[str, ...], name: str, as_json: bool) -> None:
     """Merge models, given by name, id or .npz file, into the model of all their rows."""
-    from pathlib import Path
-
     from pcastream.model.public import load
 
-    opened = [load(m) if "://" in m or (m.endswith(".npz") and Path(m).is_file()) else m for m in models]
+    opened = [load(m) if is_model_file(m) else m for m in models]
     with _operations() as operations:
         named = operations.merge(opened, name, RunOptions())
     _print_model(named, as_json)
@@ -158,7 +158,7 @@ def merge(models: tuple[str, ...], name: str, as_json: bool) -> None:
 @_sources
 @model_flag
 @flags(ProjectOptions)
-@click.option("--out", metavar="FILE", help="A .zarr, .parquet, .npy or .csv path. Default: CSV on standard output.")
+@click.option("--out", metavar="FILE", help="A .zarr, .parquet, .arrow, .npy or .csv path. Default: print CSV.")
 @overwrite_flag
 @json_flag
 def project(
@@ -169,7 +169,7 @@ def project(
     from pcastream.operations import project as projecting
     from pcastream.operations.answers import projection_answer
 
-    state, data, options = open_store().get(model), one_or_list(sources), given(options)
+    state, data, options = open_store().get(model), one_or_list(sources), with_former(given(options))
     with _environment(shows_progress=bool(out) or not sys.stdout.isatty()) as env:
         if as_json and out is None:
             answer: Any = projection_answer(state.id, *projecting.project(state, data, options, env))
@@ -181,7 +181,8 @@ def project(
     if as_json:
         print_json(answer)
     else:
-        click.echo(f"Model {state.id}: {answer.n:,} rows on {answer.k} components", err=True)
+        aligned = f", aligned with an agreement of {answer.agreement:.1%}" if "align" in options else ""
+        click.echo(f"Model {state.id}: {answer.n:,} rows on {answer.k} components{aligned}", err=True)
 
 
 @click.command("import", cls=Command)

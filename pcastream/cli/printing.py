@@ -53,7 +53,7 @@ def print_scree(scree: Any, k: int) -> None:
         )
     print_table(("", "eigenvalue", "PVE", "cumulative", ""), rows, left=(0, 4))
     if more := len(scree.pve) - len(rows):
-        click.echo(f"and {more:,} more, which `pcastream scree --json` lists")
+        click.echo(f"and {more:,} more, which `pcastream scree --out FILE` writes")
     if scree.suggested:
         click.echo("Suggested k: " + ", ".join(f"{count} by {rule}" for rule, count in scree.suggested.items()))
 

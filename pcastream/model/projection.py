@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, OptionError, listed
+from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.rows.arrays import concatenated, to_array
+from pcastream.rows.variables import Variables
 from pcastream.stats import Array
+
+# Labelled scores name these options in their `attrs`, since such scores cannot be reconstructed.
+CHANGES = ("rotate", "align", "normalize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,7 @@ class Projection:
     contributions: dict[str, Array] = field(default_factory=dict)  # (m, p) for t2 and q, in place of the causes
     predictions: "Array | None" = None  # (m, targets)
     targets: tuple[str, ...] = ()
+    vector: str | None = None  # the name of a table's one column of scores, in place of PC1, PC2 and so on
 
     @classmethod
     def concatenate(cls, parts: list["Projection"]) -> "Projection":
@@ -49,12 +54,33 @@ class Projection:
 
     def table(self) -> dict[str, Array]:
         """The columns of a CSV, Arrow or Parquet file."""
-        columns = {f"PC{i + 1}": column for i, column in enumerate(self.scores.T)} | self.diagnostics
+        columns = dict(self.diagnostics)
         columns |= {name: np.full(len(self.scores), limit) for name, limit in self.limits.items() if limit is not None}
         for name, column in zip(self.targets, () if self.predictions is None else self.predictions.T, strict=False):
             columns[f"predicted_{name}"] = column
+        if self.vector is None:
+            columns = {f"PC{i + 1}": column for i, column in enumerate(self.scores.T)} | columns
+        elif self.vector in columns:
+            raise OptionError(f"`vector` is {quoted(self.vector)}, which is the name of another result. Give another.")
+        else:
+            columns = {self.vector: self.scores} | columns
         check_kept_names(self.kept, columns)
         return self.kept | columns
+
+
+def causes(contributions: dict[str, Array], variables: Variables) -> dict[str, Array]:
+    """`t2_cause` and any `q_cause`: the name of each row's largest contributor; None for a row with no diagnosis."""
+    found = {}
+    for name, parts in contributions.items():
+        largest = zip(parts.argmax(1), np.isnan(parts[:, 0]), strict=True)
+        names = (None if dropped else variables.label(column) for column, dropped in largest)
+        found[f"{name}_cause"] = np.fromiter(names, object, len(parts))
+    return found
+
+
+def check_no_vector(vector: str | None) -> None:
+    if vector is not None:
+        raise OptionError("`vector` makes a list column, which only Parquet and Arrow have. Ask for one of those.")
 
 
 def check_kept_names(kept: Iterable[str], results: Iterable[str]) -> None:
@@ -65,6 +91,8 @@ def check_kept_names(kept: Iterable[str], results: Iterable[str]) -> None:
 def scores_in_order(scores: Any, k: int) -> Array:
     """Labelled scores as a plain array on the leading components, with 0 for each component that they lack."""
     numbers = None
+    if changed := [name for name in CHANGES if name in getattr(scores, "attrs", ())]:
+        raise DataError(f"These scores were made with `{changed[0]}`, so they are not the model's own. Leave that out.")
     if hasattr(scores, "dims") and "component" in scores.coords:
         scores = scores if "component" in scores.dims else scores.expand_dims("component")
         scores, numbers = scores.transpose(..., "component"), scores["component"].to_numpy().tolist()

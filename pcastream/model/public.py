@@ -4,34 +4,30 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from copy import deepcopy
-from dataclasses import fields
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pcastream.disk.atomic import output_path
-from pcastream.errors import DataError, InputError, Notice, quoted, require
+from pcastream.errors import DataError, InputError, Notice, OptionError, quoted
+from pcastream.model.components import Components
 from pcastream.model.file import load_model, save_model, write_model
+from pcastream.model.labelled import RowNames, as_maps, by_variable, is_field, labelled_rows, labelled_scores
 from pcastream.model.old_pickles import migrated
-from pcastream.model.projection import scores_in_order
+from pcastream.model.projection import CHANGES, scores_in_order
 from pcastream.model.projector import Projector, apply_to_rows
+from pcastream.model.results import Diagnosis, Loadings, Regression, Scree, diagnosis_of, regression_of, scree_of
 from pcastream.model.state import ModelState
-from pcastream.options import COUNT, FLAG, ScoreOptions
+from pcastream.options import COUNT, FLAG, ComponentOptions, PatternOptions, ResultOptions
+from pcastream.rows.arrays import plain
 from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
 from pcastream.stats import Array
-from pcastream.stats.analysis import Loadings, Regression
 from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.factor import FactorSums
-from pcastream.stats.monitoring import Contributions, Diagnosis
 from pcastream.stats.sample import Sample
-from pcastream.stats.scree import Scree
-
-if TYPE_CHECKING:
-    import xarray
 
 
 def _read_only(array: Array) -> Array:
@@ -127,21 +123,15 @@ class Model:
         return _read_only(self._state.spectrum.axes)
 
     @property
-    def maps(self) -> "xarray.DataArray":
-        """The components of a field in its own shape, with its coordinates, and NaN where it had no data."""
-        variables = self._state.variables
-        if (grid := variables.grid) is None:
+    def maps(self) -> Any:
+        """A field's components in its own shape, with its coordinates, and NaN where it had no data.
+
+        Each has unit length, in the scaled and weighted units. For maps in the field's own units, see `patterns`.
+        It is a DataArray, or for several fields a Dataset.
+        """
+        if self._state.variables.grid is None:
             raise InputError("Only a model of a field has maps. Use `components`.")
-        cells = np.full((self.k, variables.width), np.nan)
-        cells[:, variables.positions[: self.p]] = self.components
-        coords: dict[str, Any] = {name: (c.dims, c.values.copy(), c.attrs) for name, c in grid.coords.items()}
-        return require("xarray", "fields").DataArray(
-            cells.reshape(self.k, *grid.shape),
-            dims=("component", *grid.dims),
-            coords={"component": np.arange(1, self.k + 1), **coords},
-            name="maps",
-            attrs={"pcastream_model": self.id},
-        )
+        return as_maps(self.components, self._state.variables, "maps", self.id)
 
     def scree(self) -> Scree:
         """The eigenvalues, and what helps to choose k.
@@ -157,25 +147,70 @@ class Model:
         >>> model.scree().cumulative.shape
         (4,)
         """
-        return deepcopy(self._state.scree())
+        return scree_of(self._state.scree())
 
-    def loadings(self) -> Loadings:
+    def loadings(self, k: int | None = None, rotate: str | None = None) -> Loadings:
         """How the variables relate to the components.
+
+        Parameters
+        ----------
+        k : int, optional
+            The leading components to use. Default: all of the model's.
+        rotate : "varimax", optional
+            Rotate those k.
 
         Returns
         -------
         Loadings
-            `correlation`, `contribution` in percent, and `cos2`, each (k, p).
+            `correlation`, `contribution` in percent, and `cos2`, each (k, p); and each component's `variance` and
+            its share, `pve`.
 
         Examples
         --------
         >>> model.loadings().contribution.sum(axis=1).round()
         array([100., 100.])
+        >>> model.loadings(rotate="varimax").to_frame()["correlation"].shape
+        (4, 2)
         """
-        return self._state.loadings()
+        options = ComponentOptions.parse({"k": k, "rotate": rotate})
+        return Components.of(self._state, options.k, options.rotate).described()
+
+    def patterns(self, kind: str = "covariance", k: int | None = None, rotate: str | None = None) -> Any:
+        """Each variable against each standardised score, in the variable's own units, with no column weights.
+
+        Parameters
+        ----------
+        kind : "covariance" or "correlation"
+        k, rotate
+            As in `loadings`.
+
+        Returns
+        -------
+        A (p, k) DataFrame; for a field, a DataArray with a map for each component.
+
+        Examples
+        --------
+        >>> model.patterns().shape
+        (4, 2)
+        """
+        options, variables = PatternOptions.parse({"kind": kind, "k": k, "rotate": rotate}), self._state.variables
+        found = Components.of(self._state, options.k, options.rotate).patterns(options.kind)
+        if is_field(variables):
+            return as_maps(found, variables, options.kind, self.id)
+        return by_variable(found, variables).to_frame()
 
     def project(
-        self, rows: Any, k: int | None = None, whiten: bool = False, dtype: Any = "float64", **options: Any
+        self,
+        rows: Any,
+        k: int | None = None,
+        whiten: bool = False,
+        dtype: Any = "float64",
+        *,
+        rotate: str | None = None,
+        align: "Model | str | os.PathLike[str] | None" = None,
+        normalize: bool = False,
+        labelled: bool = False,
+        **options: Any,
     ) -> Any:
         """The scores of some rows.
 
@@ -187,7 +222,15 @@ class Model:
             The leading components to use. Default: all of the model's.
         whiten : bool
             Give each score unit variance.
-        dtype : "float64" or "float32"
+        dtype : "float64", "float32" or "float16"
+        rotate : "varimax", optional
+            Give the scores on the k rotated components, each of unit variance.
+        align : Model or path, optional
+            A former model, in whose coordinates the scores come.
+        normalize : bool
+            Give each row of scores unit length.
+        labelled : bool
+            Give a DataFrame with the rows' index or names; for a field, a DataArray.
         **options
             The reading and running options, such as `dim` or `delimiter`.
 
@@ -199,11 +242,25 @@ class Model:
         --------
         >>> model.project(x[:5]).shape
         (5, 2)
+        >>> list(model.project(x[:5], labelled=True))
+        ['PC1', 'PC2']
         """
-        projector = Projector(self._state, ScoreOptions.parse({"k": k, "whiten": whiten, "dtype": dtype}))
-        return self._apply(projector.scores, rows, options, {"component": np.arange(1, projector.k + 1)})
+        given = {"k": k, "whiten": whiten, "dtype": dtype, "rotate": rotate, "align": align, "normalize": normalize}
+        projector = Projector(self._state, parsed := ResultOptions.parse(with_former(given)))
+        warn_all(projector.notices)
+        axis, labelled = {"component": np.arange(1, projector.k + 1)}, FLAG("labelled", labelled)
+        scores, names = self._apply(projector.scores, rows, options, axis, named=labelled)
+        scores = labelled_scores(scores, self._state.variables, names) if labelled else scores
+        if hasattr(scores, "attrs"):
+            made = {
+                "rotate": parsed.rotate,
+                "align": parsed.align and parsed.align.id,
+                "normalize": int(parsed.normalize),
+            }
+            scores.attrs |= {name: made[name] for name in CHANGES if made[name]}
+        return scores
 
-    def reconstruct(self, scores: Any, whiten: bool = False) -> Array:
+    def reconstruct(self, scores: Any, whiten: bool = False, *, labelled: bool = False) -> Any:
         """Rows in the original units, from their scores.
 
         Parameters
@@ -213,6 +270,8 @@ class Model:
             `component`, say which components they are on.
         whiten : bool
             Whether the scores were whitened.
+        labelled : bool
+            Give a DataFrame with the variables' names; for a field, the field, with NaN where it had no data.
 
         Returns
         -------
@@ -223,11 +282,11 @@ class Model:
         >>> model.reconstruct(model.project(x)).shape
         (100, 4)
         """
-        given = (
-            scores
-            if isinstance(scores, Rows)
-            else Rows(scores if is_in_memory(scores) else scores_in_order(scores, self.k))
-        )
+        plain_scores = scores if is_in_memory(scores) else scores_in_order(scores, self.k)
+        stacked = plain_scores.shape[:-1] if hasattr(scores, "dims") and plain_scores.ndim > 2 else None
+        if stacked:  # such as members by times
+            plain_scores = plain_scores.reshape(-1, plain_scores.shape[-1])
+        given = scores if isinstance(scores, Rows) else Rows(plain_scores)
         if given.named or not 1 <= given.schema.width <= self.k:
             raise DataError(f"Each row of scores must be a list of 1 to {self.k} numbers, as the model has k={self.k}.")
         values = given.matrix().astype(np.float64)
@@ -236,9 +295,12 @@ class Model:
         rows = self._state.map_to(values.shape[1]).rows(values, whiten=FLAG("whiten", whiten))
         if not np.isfinite(rows).all():
             raise DataError("The scores are too large: their rows overflow float64. Check them.")
-        return rows[0] if given.single else rows
+        rows = rows[0] if given.single else rows.reshape(*stacked or [len(rows)], self.p)
+        return labelled_rows(rows, self._state.variables, scores) if FLAG("labelled", labelled) else rows
 
-    def diagnose(self, rows: Any, k: int | None = None, alpha: float = 0.01, **options: Any) -> Diagnosis:
+    def diagnose(
+        self, rows: Any, k: int | None = None, alpha: float = 0.01, *, contributions: bool = True, **options: Any
+    ) -> Diagnosis:
         """Judge rows against the fitted ones, by Hotelling's T² and the residual Q.
 
         Parameters
@@ -249,6 +311,8 @@ class Model:
             The leading components to use. Q measures what they leave.
         alpha : float
             The share of normal rows that each limit flags.
+        contributions : bool
+            False leaves them out, and so saves two (m, p) arrays.
         **options
             As in `project`.
 
@@ -262,15 +326,21 @@ class Model:
         >>> model.diagnose(x[:2] + 100).outlier
         array([ True,  True])
         """
-        projector = Projector(self._state, ScoreOptions.parse({"k": k, "alpha": alpha, "diagnose": True}))
+        given = {name: options.pop(name, None) for name in ("rotate", "align")}  # to be refused with the reason
+        given |= {"k": k, "alpha": alpha, "diagnose": True, "contributions": contributions}
+        projector, variables = (
+            Projector(self._state, ResultOptions.parse(given), contributions=True),
+            self._state.variables,
+        )
         warn_all(projector.notices)
-        z = self._apply(self._state.linear_map.standardised, rows, options)
-        found = self._state.diagnose(np.atleast_2d(z), projector.k, projector.options.alpha)
-        if z.ndim == 2:
-            return found
-        first = {f.name: v[0] if isinstance(v := getattr(found, f.name), np.ndarray) else v for f in fields(found)}
-        parts = Contributions(*(part if part is None else part[0] for part in found.contributions))  # type: ignore[arg-type]
-        return Diagnosis(**first | {"contributions": parts})  # type: ignore[arg-type]
+        if is_in_memory(rows := as_one_row(rows, variables)) and not options:
+            held = Rows(rows, variables.grid)
+            return diagnosis_of(apply_to_rows(projector, held, self._state), variables, None, single=held.single)
+        from pcastream.operations.in_memory import projection_of_source
+
+        found, names, notices = projection_of_source(projector, rows, options)
+        warn_all(notices)
+        return diagnosis_of(found, variables, names, single=False)
 
     def regression(self, k: int | None = None) -> Regression:
         """The model's targets, regressed on its leading components.
@@ -290,7 +360,7 @@ class Model:
         >>> pcastream.fit(x, targets=[3]).regression(k=2).coefficients.shape
         (1, 3)
         """
-        return deepcopy(self._state.regression(None if k is None else COUNT("k", k)))
+        return regression_of(self._state.regression(None if k is None else COUNT("k", k)), self._state.variables)
 
     def predict(self, rows: Any, k: int | None = None, **options: Any) -> Any:
         """The (m, targets) predictions of `regression(k)`, for rows and options as `project` takes them.
@@ -300,25 +370,21 @@ class Model:
         >>> pcastream.fit(x, targets=[3]).predict(x[:5]).shape
         (5, 1)
         """
-        return self._apply(
-            self._state.predictor(None if k is None else COUNT("k", k)),
-            rows,
-            options,
-            {"target": self._state.variables.targets},
-        )
+        predictor = self._state.predictor(None if k is None else COUNT("k", k))
+        return self._apply(predictor, rows, options, {"target": self._state.variables.targets})[0]
 
     def _apply(
-        self, function: Callable[[Any], Array], rows: Any, options: dict[str, Any], axis: dict[str, Any] | None = None
-    ) -> Any:
+        self, function: Callable[[Any], Array], rows: Any, options: dict[str, Any], axis: Any, *, named: bool = False
+    ) -> tuple[Any, RowNames | None]:
         if is_in_memory(rows := as_one_row(rows, self._state.variables)) and not options:
             held = Rows(rows, self._state.variables.grid)
             result = apply_to_rows(function, held, self._state)
-            return result[0] if held.single else result
-        from pcastream.operations.project import apply_to_source
+            return result[0] if held.single else result, None
+        from pcastream.operations.in_memory import apply_to_source
 
-        result, notices = apply_to_source(function, rows, self._state, options, axis)
+        result, names, notices = apply_to_source(function, rows, self._state, options, axis, named=named)
         warn_all(notices, stacklevel=4)
-        return result
+        return result, names
 
     def refit(self, **options: Any) -> "Model":
         """A new model from the same sums. It reads no data.
@@ -380,12 +446,22 @@ class Model:
         --------
         >>> model.plot_scree().figure.savefig("scree.png")
         """
-        from pcastream.model.plots import plot_scree
+        from pcastream.model.plots.scree import plot_scree
 
         return plot_scree(self._state, pve=pve, ax=ax)
 
-    def plot_scores(self, rows: Any = None, *, x: int = 1, y: int = 2, label: Any = None, ax: Any = None) -> Any:
-        """Draw the scores on two components, and return the matplotlib axes.
+    def plot_scores(
+        self,
+        rows: Any = None,
+        *,
+        x: int = 1,
+        y: int = 2,
+        label: Any = None,
+        k: int | None = None,
+        rotate: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the scores on two components, or a strip of one, and return the matplotlib axes.
 
         Parameters
         ----------
@@ -395,38 +471,79 @@ class Model:
             The components, from 1.
         label : optional
             A column of `rows`, or a value for each of them, which colours it.
+        k, rotate
+            As in `loadings`.
         ax : matplotlib axes, optional
 
         Examples
         --------
         >>> model.plot_scores(x, label=x[:, 0] > 3).figure.savefig("scores.png")
         """
-        from pcastream.model.plots import plot_scores
+        return self._plot("sample", rows, label, ax, x=x, y=y, k=k, rotate=rotate)
 
-        name = label if isinstance(label, str) else getattr(label, "name", None)
-        if rows is not None and (isinstance(label, str | int) or labels_of(label) is not None):
-            from pcastream.operations.project import read_labels
+    def plot_biplot(
+        self,
+        rows: Any = None,
+        x: int = 1,
+        y: int = 2,
+        label: Any = None,
+        *,
+        k: int | None = None,
+        rotate: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the rows as points and the variables as arrows. The parameters are those of `plot_scores`.
 
-            label, notices = read_labels(self._state, rows, label)
-            warn_all(notices)
-        return plot_scores(self._state, None if rows is None else self.project(rows), label, name, x=x, y=y, ax=ax)
+        Examples
+        --------
+        >>> model.plot_biplot().figure.savefig("biplot.png")
+        """
+        return self._plot("biplot", rows, label, ax, x=x, y=y, k=k, rotate=rotate)
 
-    def plot_loadings(self, *, x: int = 1, y: int = 2, ax: Any = None) -> Any:
+    def plot_loadings(
+        self,
+        rows: Any = None,
+        *,
+        x: int = 1,
+        y: int = 2,
+        k: int | None = None,
+        rotate: str | None = None,
+        ax: Any = None,
+    ) -> Any:
         """Draw a correlation circle, the largest contributors or a field's maps, and return the matplotlib axes.
 
         Parameters
         ----------
-        x, y : int
-            The components, from 1.
-        ax : matplotlib axes, optional
+        rows : optional
+            For a field: the rows whose scores are drawn beside each map. Default: the sample, if there is one.
+        x, y, k, rotate, ax
+            As in `plot_scores`.
 
         Examples
         --------
         >>> model.plot_loadings().figure.savefig("loadings.png")
         """
-        from pcastream.model.plots import plot_loadings
+        return self._plot("loadings", rows, None, ax, x=x, y=y, k=k, rotate=rotate)
 
-        return plot_loadings(self._state, x=x, y=y, ax=ax)
+    def _plot(self, plot: str, rows: Any, label: Any, ax: Any, **given: Any) -> Any:
+        from pcastream.model.plots.choosing import draw
+        from pcastream.model.plots.scores import Points
+
+        options = PatternOptions.parse(given)
+        components, points = Components.to_draw(self._state, options), None
+        if rows is not None:
+            title = label if isinstance(label, str) else getattr(label, "name", None)
+            if isinstance(label, str | int) or labels_of(label) is not None:
+                from pcastream.operations.in_memory import read_labels
+
+                label, notices = read_labels(self._state, rows, label)
+                warn_all(notices, stacklevel=4)
+            projector = Projector(self._state, ResultOptions(k=components.k, rotate=options.rotate))
+            scores, names = self._apply(projector.scores, rows, {}, None, named=True)
+            points = Points(np.atleast_2d(scores), names and plain(np.asarray(names.values)), label, title)
+        elif label is not None:
+            raise OptionError("`label` goes with `rows`. To colour the fit's sample, fit with `label`.")
+        return draw(plot, components, options, points, ax)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.id == other.id
@@ -464,6 +581,15 @@ def state_of(model: Model) -> ModelState:
     if not isinstance(model, Model):
         raise InputError(f"Expected a pcastream model, not {quoted(model)}. Open a file with `pcastream.load`.")
     return model._state
+
+
+def state_or_file(model: Model | str | os.PathLike[str]) -> ModelState:
+    return state_of(load(model) if isinstance(model, str | os.PathLike) else model)
+
+
+def with_former(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with the model that `align` stands for in Python: a Model, or the path of its file."""
+    return options if options.get("align") is None else options | {"align": state_or_file(options["align"])}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -85,7 +85,7 @@ class ModelState:
     def with_sample(self, sample: Sample | None) -> "ModelState":
         """A copy with another sample. The id stays, since the sample is no part of it."""
         twin = replace(self, sample=sample)
-        vars(twin).update({name: vars(self)[name] for name in ("id", "linear_map") if name in vars(self)})
+        vars(twin).update({name: vars(self)[name] for name in ("id", "linear_map", "_memo") if name in vars(self)})
         return twin
 
     @property
@@ -182,18 +182,12 @@ class ModelState:
         if not self.settings.center:
             raise OptionError(f"{what} rests on deviations from the mean, so it needs a model with `center` true.")
 
-    def _remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
+    def remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
         if (value := self._memo.get(key)) is None:
             if len(self._memo) >= 32:
                 self._memo.clear()
             value = self._memo[key] = compute()
         return value
-
-    def loadings(self, k: int | None = None) -> analysis.Loadings:
-        k = self.count(k)
-        return analysis.loadings(
-            self.spectrum.first_axes(k), np.sqrt(self.significant[:k]), self.spreads * self.factors
-        )
 
     def _with_axes(self, k: int) -> "ModelState":
         """This state if it has k axes or more, and otherwise one with all of them."""
@@ -201,7 +195,7 @@ class ModelState:
             return self
         self.variables.check_count(k)
         whole = partial(decompose, self.full_sums("More components"), self.factors, None, center=self.settings.center)
-        return self._remembered("whole", lambda: replace(self, spectrum=whole()))
+        return self.remembered("whole", lambda: replace(self, spectrum=whole()))
 
     def regression(self, k: int | None) -> analysis.Regression:
         if not self.variables.targets:
@@ -214,7 +208,7 @@ class ModelState:
                 self.full_sums("A regression"), self.factors, linear_map.axes[:count], linear_map.whitening[:count]
             )
 
-        return self._remembered(("regression", count), compute)
+        return self.remembered(("regression", count), compute)
 
     def predictor(self, k: int | None) -> Callable[[Any], Array]:
         """Rows to predicted targets. It centres first, since rows @ coefficients + intercept would cancel."""
@@ -240,7 +234,7 @@ class ModelState:
             # The fitted rows leave no residual, so any residual beyond rounding is a departure.
             return t2, float(self.significant[0]) * (1e-6 if self.settings.precision == "fast" else 1e-12)
 
-        return self._remembered(("limits", k, alpha), compute)
+        return self.remembered(("limits", k, alpha), compute)
 
     def diagnose(self, z: Array, k: int, alpha: float) -> monitoring.Diagnosis:
         """Diagnose rows that the linear map has standardised."""

@@ -13,7 +13,7 @@ import orjson
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from pcastream.errors import Notice
-from pcastream.model.projection import Projection
+from pcastream.model.projection import Projection, check_no_vector
 from pcastream.model.state import ModelState
 from pcastream.options import ModelSettings
 from pcastream.rows.schema import TableReading
@@ -135,6 +135,14 @@ class SampleAnswer(Answer):
     pve: Vector
     label: str | None
     labels: ValuesOrNull
+    names: ValuesOrNull
+
+
+class BiplotAnswer(SampleAnswer):
+    """`scores` @ `arrows` approximates the rows, once they are centred and scaled."""
+
+    columns: list[str] | None
+    arrows: Matrix
 
 
 class LoadingsAnswer(Answer):
@@ -143,6 +151,39 @@ class LoadingsAnswer(Answer):
     correlation: Matrix
     contribution: Matrix
     cos2: Matrix
+    variance: Vector
+    pve: Vector
+
+
+class GridAnswer(Answer):
+    """Where a field's variables lie. `cells` has the position of each in the flattened grid."""
+
+    dims: list[str]
+    shape: list[int]
+    coords: dict[str, Values]
+    cells: Vector
+
+
+class PatternsAnswer(Answer):
+    """Each variable against each standardised score, in the variable's own units."""
+
+    model: str
+    kind: str
+    columns: list[str] | None
+    patterns: Matrix
+    pve: Vector
+    grid: GridAnswer | None
+
+
+class ComparisonAnswer(_MayWarn):
+    """How b differs from a. `angles` are in degrees."""
+
+    a: str
+    b: str
+    k: int
+    angles: Vector
+    captured: float | None
+    mean_shift: float
 
 
 class RegressionAnswer(Answer):
@@ -173,6 +214,9 @@ class ProjectionAnswer(_MayWarn):
     q_limit: float | UnsetType | None = UNSET
     outlier: Values = UNSET
     contributions: ContributionsAnswer | UnsetType = UNSET
+    t2_cause: Values = UNSET  # in place of the contributions
+    q_cause: Values = UNSET
+    agreement: float | UnsetType = UNSET  # with the model in `align`
 
 
 class ReconstructionAnswer(Answer):
@@ -188,6 +232,7 @@ class WrittenAnswer(_Warns):
     n: int
     k: int
     diagnosed: dict[str, int] | UnsetType = UNSET  # the `rows` that were diagnosed, and those past each limit
+    agreement: float | UnsetType = UNSET  # with the model in `align`
 
 
 class ImportAnswer(_Warns):
@@ -285,19 +330,21 @@ def fit_answer(state: ModelState, name: str, rows_read: int, started: float, not
     return FitAnswer(**model_shape(state, name), cached=rows_read == 0, **work, **warned(notices))
 
 
-def projection_answer(model: str, found: Projection, notices: list[Notice]) -> ProjectionAnswer:
+def projection_answer(
+    model: str, found: Projection, notices: list[Notice], agreement: float | None
+) -> ProjectionAnswer:
+    check_no_vector(found.vector)
     more = warned(notices, always=False)
+    if agreement is not None:
+        more["agreement"] = agreement
     if found.kept:
         more["kept"] = found.kept
     if found.predictions is not None:
         more["predictions"] = found.predictions
     if found.diagnostics:
-        more |= {
-            "q": None,
-            **found.diagnostics,
-            **found.limits,
-            "contributions": ContributionsAnswer(**found.contributions),
-        }
+        more |= {"q": None, **found.diagnostics, **found.limits}
+    if found.contributions:
+        more["contributions"] = ContributionsAnswer(**found.contributions)
     return ProjectionAnswer(model, found.scores, **more)
 
 

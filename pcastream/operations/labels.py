@@ -1,4 +1,4 @@
-"""The row numbers and labels of a fit's sample."""
+"""The row numbers, names and labels of a fit's sample."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from pcastream.methods.base import Checkpoint
 from pcastream.operations.environment import Environment
 from pcastream.operations.fit_cache import sums_key
 from pcastream.operations.fit_setup import FitSetup
+from pcastream.operations.row_names import names_at
 from pcastream.sources.columns.reading import column_of
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
@@ -20,6 +21,7 @@ def finished_sample(setup: FitSetup, found: Checkpoint, sample: Sample, env: Env
     """The sample as the model keeps it, and whether the label's column had to be read for it."""
     label, was_read = setup.options.label, False
     sample = replace(sample, row_numbers=_row_numbers(setup.source, found))
+    sample = replace(sample, names=_names(setup, found, sample, env))
     if label is None:
         return replace(sample, labels=None), False
     if (labels := sample.labels) is None:
@@ -40,6 +42,13 @@ def _row_numbers(source: Source, found: Checkpoint) -> "Array | None":
     lies_at = np.empty_like(rows)
     lies_at[order] = np.cumsum(rows[order]) - rows[order]
     return positions + (lies_at - summed_at)[np.searchsorted(summed_at, positions, "right") - 1]
+
+
+def _names(setup: FitSetup, found: Checkpoint, sample: Sample, env: Environment) -> "Array | None":
+    rows = sample.positions if sample.row_numbers is None else sample.row_numbers
+    if not (env.cache and setup.source.identities):
+        return names_at(setup.source, rows, found.fit.rows)
+    return names_at(setup.source, rows, found.fit.rows, env.cache, digest(sums_key(setup.options), found.prefixes))
 
 
 def _labels(setup: FitSetup, found: Checkpoint, sample: Sample, env: Environment) -> tuple[Array, bool]:

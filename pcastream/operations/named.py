@@ -1,6 +1,7 @@
 """The operations that make a model, with a workspace: they use its cache, store the model and point a name at it."""
 
 import math
+import os
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -17,9 +18,11 @@ from pcastream.operations.merge import merge_models
 from pcastream.operations.population import fit_covariance
 from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
-from pcastream.options import RunOptions
+from pcastream.options import ModelSettings, RunOptions
 from pcastream.workspace.models import Idempotency, ModelStore, Move
 from pcastream.workspace.names import Pointer, checked_name, is_id
+
+_LONGEST_NOTE, _MOST_WARNINGS = 500, 50
 
 
 class Named(NamedTuple):
@@ -48,6 +51,7 @@ class NamedOperations:
     def fit(self, data: Any, name: str | None, options: Mapping[str, Any]) -> Named:
         started, name = time.perf_counter(), self.check_movable(name)
         outcome = fit_source(data, options, self.env)
+        outcome = _noted(outcome, _fit_notes(data, options))
         with self.store.name_lock(name):
             return self._move(_pointer(name, outcome), outcome, started, Move("fit", sums=outcome.cache_entries))
 
@@ -97,6 +101,8 @@ class NamedOperations:
             base = base if self.store.resolve(name) == base.id else self.store.get_with_sample(name)
             outcome, former = increment.added_to(base), self.store.names.get(name)
             assert former is not None
+            notes = (base.sample and base.sample.notes) or {}
+            outcome = _noted(outcome, notes | {"updates": notes.get("updates", 0) + 1})
             pointer = replace(former, model=outcome.state.id, updates=former.updates + 1)
             return self._move(pointer, outcome, started, Move("update", [base.id], once))
 
@@ -139,6 +145,32 @@ class NamedOperations:
         answer = fit_answer(outcome.state, pointer.name, outcome.rows_read, started, notices)
         answer.former, answer.table = former_id, table_answer(outcome.reading, outcome.state.variables)
         return Named(answer, outcome.state)
+
+
+def _fit_notes(data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What the report tells of a fit, beyond what the model's file holds."""
+    told = {*ModelSettings.declared(), *RunOptions.declared(), "k", "variance", "targets"}
+    given = {name: _shown(value) for name, value in options.items() if value is not None and name not in told}
+    if isinstance(weights := options.get("column_weights"), str):
+        given["column_weights"] = weights[:_LONGEST_NOTE]
+    return {"source": _shown(data, "rows that were handed over"), "options": given}
+
+
+def _shown(value: Any, otherwise: str = "an array") -> str:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str | int | float | os.PathLike) for item in items):
+        return otherwise
+    text = ", ".join(map(str, items[:_LONGEST_NOTE]))
+    return text if len(text) <= _LONGEST_NOTE else f"{text[:_LONGEST_NOTE]}…"
+
+
+def _noted(outcome: Outcome, notes: dict[str, Any]) -> Outcome:
+    """The notes and the work's warnings go with the sample, since they may quote the data."""
+    if not (sample := outcome.state.sample):
+        return outcome
+    warnings = list(dict.fromkeys([*notes.get("warnings", ()), *map(str, outcome.work_notices)]))[:_MOST_WARNINGS]
+    sample = replace(sample, notes=notes | {"warnings": warnings})
+    return replace(outcome, state=outcome.state.with_sample(sample))
 
 
 def _pointer(name: str, outcome: Outcome) -> Pointer:

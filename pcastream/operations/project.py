@@ -1,4 +1,4 @@
-"""Rows to scores: as an answer, as an array, or streamed to a file."""
+"""Rows to scores: as an answer, or streamed to a file."""
 
 import os
 import re
@@ -8,26 +8,23 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from msgspec import UNSET
 
-from pcastream.engine.map_rows import map_lazily
-from pcastream.errors import DataError, LimitError, Notice, OptionError, require
+from pcastream.errors import DataError, LimitError, Notice, OptionError
 from pcastream.model.projection import Projection, check_kept_names
 from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import WrittenAnswer, warned
 from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
-from pcastream.options import ProjectOptions, ReadOptions, ScoreOptions, SourceOptions
-from pcastream.rows.arrays import concatenated
+from pcastream.options import TEXT, ProjectOptions, ReadOptions, ResultOptions
 from pcastream.rows.memory import Rows
 from pcastream.sinks.choosing import write_projections
 from pcastream.sinks.header import Header
-from pcastream.sources.columns.reading import column_of, read_whole
-from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.columns.reading import read_whole
 from pcastream.sources.formats.zarr.metadata import is_group
 from pcastream.sources.opening import open_source
 from pcastream.sources.source import Source
@@ -35,9 +32,21 @@ from pcastream.sources.storage.location import Upload
 from pcastream.sources.storage.memory import memory_limit
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
+from pcastream.workspace.models import ModelStore
 
 _BYTES_FOR_A_NUMBER_IN_JSON = 80
 _NEED_A_SOURCE = frozenset({"keep", *ReadOptions.declared()})
+
+
+class Projected(NamedTuple):
+    found: Projection
+    notices: list[Notice]
+    agreement: float | None  # with the model in `align`
+
+
+def with_stored_former(options: dict[str, Any], store: ModelStore) -> dict[str, Any]:
+    """The options, with the model whose name or id is in `align`."""
+    return options if options.get("align") is None else options | {"align": store.get(TEXT("align", options["align"]))}
 
 
 def _projections(matched: MatchedSource, projector: Projector) -> Iterator[Projection]:
@@ -57,16 +66,16 @@ def project(
     *,
     contributions: bool = True,
     admit: Callable[[int, int], None] | None = None,
-) -> tuple[Projection, list[Notice]]:
+) -> Projected:
     """All the results at once, so `data` must be small.
 
     `admit` may refuse the number of rows and of results. It is told them first if they are known, and as they grow.
     """
     if isinstance(data, Rows) and _NEED_A_SOURCE.isdisjoint(options):
-        projector = Projector(state, ScoreOptions.among(options), contributions=contributions)
+        projector = Projector(state, ResultOptions.among(options), contributions=contributions)
         if admit:
             admit(len(data), len(data) * projector.width)
-        return apply_to_rows(projector, data, state), projector.notices
+        return Projected(apply_to_rows(projector, data, state), projector.notices, projector.agreement)
     parsed = ProjectOptions.parse(options)
     projector, matched = Projector(state, parsed, contributions=contributions), MatchedSource(state, data, parsed, env)
     width, admit = projector.width + len(matched.kept), admit or partial(_within_memory, parsed.memory)
@@ -80,43 +89,7 @@ def project(
         admit(rows, rows * width + text // 8)
     if not parts:
         raise DataError("There are no rows to project. Give some.")
-    return Projection.concatenate(parts), matched.notices + projector.notices
-
-
-def apply_to_source(
-    function: Callable[[Any], Array],
-    data: Any,
-    state: ModelState,
-    options: Mapping[str, Any],
-    axis: dict[str, Any] | None,
-) -> tuple[Any, list[Notice]]:
-    """One array, for the Model's methods.
-
-    With `axis`, the name and coordinate of the result's columns, Dask gives Dask and xarray gives xarray.
-    """
-    matched = MatchedSource(state, data, ProjectOptions(**vars(SourceOptions.parse(options))), Environment())
-    source, shard = matched.source, matched.source.shards[0]
-    if axis and len(source.shards) == 1 and (rows := shard.as_dask()) is not None:
-        result = map_lazily(rows, matched.columns, source.schema, matched.pipeline, function)
-    else:
-        empty = function(np.empty((0, state.p)))
-        result = concatenated([part for part, _ in matched.map(function, empty.shape[1])] or [empty])
-    if axis and hasattr(data, "dims") and shard.row_dim:
-        coords = dict(axis)
-        if (coordinate := shard.row_coordinate()) is not None:
-            coords[shard.row_dim] = coordinate
-        result = require("xarray", "fields").DataArray(result, coords, (shard.row_dim, *axis))
-        result = result if shard.row_dim in data.dims else result[0]
-    return result, matched.notices
-
-
-def read_labels(state: ModelState, data: Any, label: Any) -> tuple[Array, list[Notice]]:
-    """A value for each row that a projection of `data` gives, from a column of it or a labelled array."""
-    source = MatchedSource(state, data, ProjectOptions(), Environment()).source
-    resolver = ColumnResolver(source, PathPolicy())
-    column = resolver.column("label", label)
-    assert column is not None
-    return (column_of(source, column) if isinstance(column, int) else column).whole(), resolver.notices
+    return Projected(Projection.concatenate(parts), matched.notices + projector.notices, projector.agreement)
 
 
 def write_projection(
@@ -145,7 +118,8 @@ def write_projection(
 
     write_projections(out, header, counting(_projections(matched, projector)), overwrite=overwrite)
     notices = warned(matched.notices + projector.notices)
-    return WrittenAnswer(state.id, str(out), written, projector.k, dict(diagnosed) or UNSET, **notices)
+    agreement = UNSET if projector.agreement is None else projector.agreement
+    return WrittenAnswer(state.id, str(out), written, projector.k, dict(diagnosed) or UNSET, agreement, **notices)
 
 
 def _empty(projector: Projector, kept: list[str]) -> Projection:

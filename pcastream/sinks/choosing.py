@@ -8,12 +8,16 @@ from typing import BinaryIO
 
 from pcastream.disk.atomic import atomic_file
 from pcastream.errors import ConflictError, OptionError, quoted
-from pcastream.model.projection import Projection
+from pcastream.model.projection import Projection, check_no_vector
 from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
 from pcastream.sinks.npy import write_npy
 from pcastream.sources.formats.zarr.metadata import is_group
+from pcastream.stats import Array
 
-_FILES = (".parquet", ".npy", ".csv", ".tsv")
+_BINARY_TABLES = {".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+_TEXT_TABLES = {".csv": ",", ".tsv": "\t"}
+_TABLES = (*_TEXT_TABLES, *_BINARY_TABLES)
+_FILES = (*_TABLES, ".npy")
 
 
 def check_free(out: Path, *, overwrite: bool) -> None:
@@ -41,12 +45,14 @@ def _own_metadata(store: Path) -> str:
 def write_projections(
     out: Path | BinaryIO, header: Header, projections: Iterable[Projection], *, overwrite: bool
 ) -> None:
+    suffix = out.suffix.lower() if isinstance(out, Path) else ".csv"
+    if suffix not in _BINARY_TABLES:
+        check_no_vector(header.empty.vector)
     if not isinstance(out, Path):
         from pcastream.sinks.tables import write_csv
 
         write_csv(out, header.empty.table(), map(Projection.table, projections))
         return
-    suffix = out.suffix.lower()
     if suffix not in _FILES and not (is_group(out.parent) or any(part.lower().endswith(".zarr") for part in out.parts)):
         raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group.")
     if suffix == ".npy" and not header.empty.has_scores_only:
@@ -61,14 +67,27 @@ def write_projections(
         if suffix == ".npy":
             write_npy(file, header.empty.scores, projections)
         else:
-            from pcastream.sinks import tables
+            _write_parts(file, suffix, header.model, header.empty.table(), map(Projection.table, projections))
+        if suffix not in _BINARY_TABLES:  # the other formats have no place for the id, so it lies beside them
+            with atomic_file(out.with_name(f"{out.name}.pcastream.json"), durable=False) as beside:
+                beside.write(json.dumps({MODEL_ATTRIBUTE: header.model}).encode())
 
-            if suffix == ".parquet":
-                tables.write_parquet(file, header, projections)
-                return
-            tables.write_csv(
-                file, header.empty.table(), map(Projection.table, projections), "\t" if suffix == ".tsv" else ","
-            )
-        # These formats have no place for the id, so it lies beside them.
-        with atomic_file(out.with_name(f"{out.name}.pcastream.json"), durable=False) as beside:
-            beside.write(json.dumps({MODEL_ATTRIBUTE: header.model}).encode())
+
+def write_table(out: Path, columns: dict[str, Array], model: str, *, overwrite: bool) -> None:
+    """A table that is all in memory, in the format of the path's extension."""
+    if (suffix := out.suffix.lower()) not in _TABLES:
+        raise OptionError(f"`out` must end in {', '.join(_TABLES)}.")
+    check_free(out, overwrite=overwrite)
+    with atomic_file(out, durable=False) as file:
+        _write_parts(file, suffix, model, columns, [columns])
+
+
+def _write_parts(
+    file: BinaryIO, suffix: str, model: str, empty: dict[str, Array], parts: Iterable[dict[str, Array]]
+) -> None:
+    from pcastream.sinks import tables
+
+    if suffix in _BINARY_TABLES:
+        tables.write_binary(file, _BINARY_TABLES[suffix], model, empty, parts)
+    else:
+        tables.write_csv(file, empty, parts, _TEXT_TABLES[suffix])

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -13,8 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from pcastream.errors import DataError, quoted
-from pcastream.model.projection import Projection
-from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
+from pcastream.sinks.header import MODEL_ATTRIBUTE
 from pcastream.stats import Array
 
 # A spreadsheet runs a cell that starts so, unless it is just a number.
@@ -26,6 +26,8 @@ _CELLS_IN_A_PART = 1 << 18
 def _arrow(values: Any) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
     if values.dtype.kind != "O":
         return pa.array(
             values.astype(values.dtype.newbyteorder("="), copy=False) if values.dtype.kind != "T" else values.tolist()
@@ -42,6 +44,8 @@ def _arrow(values: Any) -> Any:
 
 
 def _as_text(column: Any) -> Any:
+    if pa.types.is_float16(column.type):
+        return pa.array(column.to_numpy(zero_copy_only=False).astype("float32"))
     if not (pa.types.is_string(column.type) or pa.types.is_binary(column.type)):
         return column
     column = column.cast(pa.string())
@@ -70,7 +74,8 @@ def in_parts(form: str, columns: dict[str, Array], model: str) -> Iterator[bytes
     """A table in memory as `csv`, `arrow` or `parquet`, a few rows at a time."""
     # A column of objects gets one type from all its values. The others are copied only as they are written.
     typed: dict[str, Any] = {name: _arrow(v) if v.dtype.kind in "OTU" else v for name, v in columns.items()}
-    rows, step = len(next(iter(typed.values()))), max(1, _CELLS_IN_A_PART // len(typed))
+    width = sum(math.prod(values.shape[1:]) for values in columns.values())
+    rows, step = len(next(iter(typed.values()))), max(1, _CELLS_IN_A_PART // width)
     parts = ({name: values[i : i + step] for name, values in typed.items()} for i in range(0, rows, step))
     sink = _Drained()
     if form == "csv":
@@ -101,10 +106,10 @@ def _parquet_writer(file: BinaryIO, schema: Any) -> Any:
     return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True)
 
 
-def _row_groups(projections: Iterable[Projection], empty: Projection) -> Iterator[Any]:
+def _row_groups(parts: Iterable[dict[str, Array]], empty: dict[str, Array]) -> Iterator[Any]:
     gathered, schema = [], None
-    for projection in projections:
-        table = pa.table({name: _arrow(values) for name, values in projection.table().items()})
+    for columns in parts:
+        table = pa.table({name: _arrow(values) for name, values in columns.items()})
         schema = schema or table.schema
         try:
             gathered.append(table.cast(schema))
@@ -116,13 +121,16 @@ def _row_groups(projections: Iterable[Projection], empty: Projection) -> Iterato
             yield pa.concat_tables(gathered)
             gathered = []
     if gathered or schema is None:
-        yield pa.concat_tables(gathered) if gathered else pa.table({n: _arrow(v) for n, v in empty.table().items()})
+        yield pa.concat_tables(gathered) if gathered else pa.table({n: _arrow(v) for n, v in empty.items()})
 
 
-def write_parquet(file: BinaryIO, header: Header, projections: Iterable[Projection]) -> None:
-    groups = _row_groups(projections, header.empty)
+def write_binary(
+    file: BinaryIO, form: str, model: str, empty: dict[str, Array], parts: Iterable[dict[str, Array]]
+) -> None:
+    """A `parquet` or `arrow` file. `empty` gives the columns if there are no parts."""
+    groups = _row_groups(parts, empty)
     first = next(groups)
-    schema = first.schema.with_metadata({MODEL_ATTRIBUTE: header.model})
-    with _parquet_writer(file, schema) as writer:
+    schema = first.schema.with_metadata({MODEL_ATTRIBUTE: model})
+    with _parquet_writer(file, schema) if form == "parquet" else pa.ipc.new_file(file, schema) as writer:
         for group in chain([first], groups):
             writer.write_table(group)

@@ -233,7 +233,8 @@ def _write_group(
 
 def write_maps(out: Path, model: Model) -> None:
     """A field's maps with their eigenvalues, for xarray."""
-    maps, scree = model.maps.to_dataset(promote_attrs=True), model.scree()
+    maps, scree = model.maps, model.scree()
+    maps = maps if hasattr(maps, "data_vars") else maps.to_dataset(promote_attrs=True)
     maps = maps.assign(eigenvalues=("component", scree.eigenvalues[: model.k]), pve=("component", scree.pve[: model.k]))
     with staged_store(out) as stage, warnings.catch_warnings(action="ignore"):
         maps.to_zarr(stage, write_empty_chunks=True, zarr_format=3)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pcastream.stats import Array
+from pcastream.stats.factor import FactorSums
 from pcastream.stats.merging import FullSums
 
 
@@ -26,11 +27,19 @@ class Regression:
     r2: Array
 
 
-def loadings(axes: Array, roots: Array, spreads: Array) -> Loadings:
-    """`spreads` is the standard deviation of each variable as it was decomposed."""
-    covariance = axes * roots[:, None]
-    correlation = np.clip(np.divide(covariance, spreads, out=np.zeros_like(axes), where=spreads > 0), -1, 1)
-    return Loadings(correlation, 100 * axes**2, correlation**2)
+def shares_of_variables(axes: Array, loadings: Array, spreads: Array) -> tuple[Array, Array, Array]:
+    """The arrays of `Loadings`. `spreads` is the standard deviation of each variable as it was decomposed."""
+    correlation = np.clip(np.divide(loadings, spreads, out=np.zeros_like(axes), where=spreads > 0), -1, 1)
+    return correlation, 100 * axes**2, correlation**2
+
+
+def covariance_with(sums: FullSums, weights: Array, *, center: bool) -> Array:
+    """(m, p): the covariance of each variable with each of m weighted sums of them. It is `weights` @ Σ."""
+    p = weights.shape[1]
+    if not isinstance(sums, FactorSums):
+        return weights @ sums.scatter(center=center)[:p, :p] / sums.divisor
+    combined = sum(weights[:, columns] @ band.T for columns, band in sums.bands(np.ones(p), center=center))
+    return np.hstack([combined @ band for _, band in sums.bands(np.ones(p), center=center)]) / sums.divisor
 
 
 def regression(sums: FullSums, factors: Array, axes: Array, whitening: Array) -> Regression:

@@ -24,7 +24,7 @@ class Diagnosis:
     t2_limit: float
     q_limit: float | None
     outlier: Array
-    contributions: Contributions
+    contributions: Contributions | None
 
 
 def diagnose(z: Array, axes: Array, whitening: Array, t2_limit: float, q_limit: float | None) -> Diagnosis:

@@ -3,7 +3,7 @@
 That choice is uniform, ignores chunking, and merges as the sums do.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ class Sample:
     projected: bool = False  # the rows are scores already, since rows of very wide data are too large to keep
     label: str | None = None  # what the labels are called
     row_numbers: "Array | None" = None  # in the source, if its rows were not summed in their order
+    names: "Array | None" = None  # of the rows: an index, dates, or a table's row names
+    notes: dict[str, Any] | None = None  # for the report: the fit's `source`, its `options` and its `warnings`
 
 
 class Sampler:
@@ -116,12 +118,16 @@ class _Slots:
 
 
 def merge_samples(*samples: Sample, size: int) -> Sample:
-    """The sample of all their rows. It has labels only if each of them has."""
+    """The sample of all their rows. It has labels only if each of them has, and names if any has."""
     labelled = all(sample.labels is not None or not len(sample.positions) for sample in samples)
     sampler = Sampler(size)
     for sample in samples:
         sampler.offer(sample.positions, sample.rows, sample.labels if labelled else None, copy=False)
-    return sampler.finish(samples[0].rows.shape[1])
+    merged = sampler.finish(samples[0].rows.shape[1])
+    names = {
+        at: name for one in samples if one.names is not None for at, name in zip(one.positions, one.names, strict=True)
+    }
+    return replace(merged, names=np.fromiter(map(names.get, merged.positions), object)) if names else merged
 
 
 def shortened(labels: Array) -> Array:

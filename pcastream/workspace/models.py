@@ -130,11 +130,10 @@ class ModelStore:
         try:
             about = json.loads(self._sample_pointer(state.id).read_bytes())
             sample = self.cache.sample(about["rows"])
-            labels = about["labels"] and np.fromiter(about["labels"], object)
-            numbers = about["row_numbers"] and np.array(about["row_numbers"])
-            return state.with_sample(
-                sample and replace(sample, labels=labels, label=about["label"], row_numbers=numbers)
-            )
+            more = {"label": about["label"], "notes": about.get("notes")}
+            more |= {key: about.get(key) and np.fromiter(about[key], object) for key in ("labels", "names")}
+            more["row_numbers"] = about["row_numbers"] and np.array(about["row_numbers"])
+            return state.with_sample(sample and replace(sample, **more))
         except (OSError, ValueError, LookupError, TypeError):
             return state
 
@@ -227,9 +226,11 @@ class ModelStore:
         shared = sample.labels is None and set(self.names_of(state.id)) - {name}
         if shared and self._with_sample(state.with_sample(None)).sample:
             return  # another name has this model, perhaps with labels
-        lists = {key: None if (a := getattr(sample, key)) is None else a.tolist() for key in ("labels", "row_numbers")}
+        about: dict[str, Any] = {"rows": self.cache.put_sample(sample), "label": sample.label, "notes": sample.notes}
+        for key in ("labels", "names", "row_numbers"):
+            about[key] = None if (values := getattr(sample, key)) is None else values.tolist()
         with atomic_file(self._sample_pointer(state.id), durable=False) as file:
-            file.write(json.dumps({"rows": self.cache.put_sample(sample), "label": sample.label, **lists}).encode())
+            file.write(json.dumps(about).encode())
 
     def _is_sound(self, model: str) -> bool:
         try:

@@ -17,7 +17,9 @@ from pcastream_service.settings import Settings
 _PAGES, _FOLDERS = {"/", "/docs", "/openapi.json"}, ("/static/", "/static-offline-docs/")
 # These say what is allowed, so a new route needs a write key and a writable server until it is listed here.
 _POSTS_THAT_READ = {"/project", "/reconstruct", "/page/scores", "/page/overview"}
-_GETS_WITHOUT_ROWS = re.compile(r"/(scree|loadings|regression|metrics|models(/[^/]+(/file|/history)?)?)")
+_GETS_WITHOUT_ROWS = re.compile(
+    r"/(scree|loadings|patterns|regression|report|compare|metrics|models(/[^/]+(/file|/history)?)?)"
+)
 
 
 class Caller(NamedTuple):

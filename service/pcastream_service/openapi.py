@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from pcastream.options import COUNT, FitOptions, Options, ProjectOptions, choice, client_options
+from pcastream.options import COUNT, FitOptions, Options, PatternOptions, ProjectOptions, choice, client_options
 from pcastream_service.answers import PROBES, JobAnswer, reference
 from pcastream_service.job_specs import TAKES
 from pcastream_service.problems import MEDIA_TYPE, Problem
-from pcastream_service.responses import ROW_FORMS
+from pcastream_service.responses import ROW_FORMS, TABLE_FORMS
 from pcastream_service.submissions import CSV, FILE, FORM, JSON, NPY
 
 INTRODUCTION = (
     "Exact principal component analysis for data larger than memory. Options go in the query string or in a JSON body. "
     "The example of `POST /fit` needs no data on the server, and the other examples use its model, `example`."
 )
-SVG = "image/svg+xml"
+SVG, HTML = "image/svg+xml", "text/html"
 
 BODIES = {
     "fit": (JSON, CSV, NPY, FORM),
@@ -77,16 +77,16 @@ _OWN: dict[str, tuple[Schema, str]] = {
     "to": (TEXT, "The id of a model in the name's history. Default: the one before."),
     "dry_run": (FLAG, "Answer with the plan, and read no rows."),
     "wait": (FLAG, "False answers 202 at once, with a job. Default: true."),
-    "out": (TEXT, "A .zarr, .parquet, .npy or .csv path under the output folder."),
+    "out": (TEXT, "A .zarr, .parquet, .arrow, .npy or .csv path under the output folder."),
     "overwrite": (FLAG, "Replace `out` if it exists."),
     "format": (choice("json", "svg").schema, "svg draws the plot."),
-    "x": (COUNT.schema, "The component on the plot's x axis. Default: 1."),
-    "y": (COUNT.schema, "The component on the plot's y axis. Default: 2."),
+    "a": (TEXT, "The name or id of the model to compare with."),
+    "b": (TEXT, "The name or id of the model that may have drifted."),
 }
 
 
 def _option(name: str, group: type[Options]) -> Schema:
-    if field := client_options(group).get(name):
+    if field := client_options(group).get(name) or PatternOptions.declared().get(name):
         return field.metadata["kind"].schema | {"description": field.metadata["help"]}
     return _OWN[name][0] | {"description": _OWN[name][1]}
 
@@ -109,7 +109,7 @@ def route(
         if name not in _IN_THE_BODY
     ]
     for parameter in parameters:
-        if parameter["name"] == path == "name" or (parameter["name"] == "model" and not body):
+        if parameter["name"] == path == "name" or (parameter["name"] in ("model", "a", "b") and not body):
             parameter["example"] = _EXAMPLE
     if moves or body in _MOVE_A_NAME:
         about = "The id that the name must point at, or the answer is 412."
@@ -129,11 +129,18 @@ def route(
     return {"openapi_extra": extra, "response_class": Response}
 
 
-def rows_route(body: str, answer: Any, options: Collection[str]) -> dict[str, Any]:
-    described = route(answer, options, body=body)
-    for media in ROW_FORMS[1:]:
+def _also_as(forms: Collection[str], described: dict[str, Any]) -> dict[str, Any]:
+    for media in forms:
         described["openapi_extra"]["responses"]["200"]["content"] |= _content(media)
     return described
+
+
+def rows_route(body: str, answer: Any, options: Collection[str]) -> dict[str, Any]:
+    return _also_as(ROW_FORMS[1:], route(answer, options, body=body))
+
+
+def table_route(answer: Any, options: Collection[str]) -> dict[str, Any]:
+    return _also_as(TABLE_FORMS, route(answer, options))
 
 
 def long_route(kind: str, answer: Any) -> dict[str, Any]:

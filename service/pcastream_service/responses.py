@@ -19,7 +19,7 @@ from pcastream_service.submissions import ARROW, CSV, JSON, NPY, PARQUET
 MODEL_HEADER = "PCAStream-Model"
 _BATCH_CELLS = 1 << 16
 ROW_FORMS = (JSON, CSV, NPY, ARROW, PARQUET)
-_TABLE_FORMS = {CSV: "csv", ARROW: "arrow", PARQUET: "parquet"}
+TABLE_FORMS = {CSV: "csv", ARROW: "arrow", PARQUET: "parquet"}
 
 
 @lru_cache(maxsize=64)
@@ -86,9 +86,13 @@ def json_response(
     return Response(to_json(document), status, headers, JSON)
 
 
+def table_response(media: str, model: str, columns: dict[str, Any]) -> Response:
+    return StreamingResponse(table_in_parts(TABLE_FORMS[media], columns, model), 200, {MODEL_HEADER: model}, media)
+
+
 def rows_response(media: str, model: str, matrix: Any, table: Callable[[], dict[str, Any]]) -> Response:
     """The matrix as NPY, or the table in any other form."""
-    parts = _npy_parts(matrix) if media == NPY else table_in_parts(_TABLE_FORMS[media], table(), model)
+    parts = _npy_parts(matrix) if media == NPY else table_in_parts(TABLE_FORMS[media], table(), model)
     if _is_large(matrix):
         return StreamingResponse(parts, 200, {MODEL_HEADER: model}, media)
     return Response(b"".join(parts), 200, {MODEL_HEADER: model}, media)

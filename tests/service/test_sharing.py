@@ -87,6 +87,7 @@ OPEN = {"GET /healthz", "GET /readyz"}
 READS = {
     *("POST /project", "POST /reconstruct", "GET /scree", "GET /loadings", "GET /regression", "GET /metrics"),
     *("GET /models", "GET /models/{name}", "GET /models/{name}/file", "GET /models/{name}/history"),
+    *("GET /patterns", "GET /report", "GET /compare"),
 }
 
 

@@ -1,73 +1,104 @@
-"""The routes that describe a model."""
+"""The routes that describe a model, and the one that compares two."""
 
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from pcastream.errors import OptionError
-from pcastream.operations.answers import LoadingsAnswer, RegressionAnswer, SampleAnswer, ScreeAnswer
-from pcastream.operations.describe import describe_loadings, describe_regression, describe_sample, describe_scree, draw
-from pcastream.operations.hosting import ModelStore
-from pcastream.options import COUNT, choice
+from pcastream.operations import analyses, answers
+from pcastream.options import COUNT, TEXT, PatternOptions, PlotOptions, choice
 from pcastream_service import openapi
+from pcastream_service.bodies import header
 from pcastream_service.context import context_of
-from pcastream_service.responses import MODEL_HEADER, json_response
+from pcastream_service.problems import HttpError
+from pcastream_service.responses import MODEL_HEADER, TABLE_FORMS, json_response, negotiated, table_response
 from pcastream_service.submissions import query_of
 
 router = APIRouter(tags=["analysis"])
 
-_SCREE, _PLOTTED, _REGRESSION = ("model", "format"), ("model", "k", "format", "x", "y"), ("model", "k")
+_SCREE = ("model", "format")
+_REGRESSION = (*_SCREE, "k")
+_PLOTTED = (*_SCREE, *PlotOptions.declared())
+_PATTERNS = (*_SCREE, *PatternOptions.declared())
+_REPORT, _COMPARE = ("model", "k", "rotate"), ("a", "b", "k")
 _INERT = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def _wants_plot(given: dict[str, Any]) -> bool:
-    wanted = choice("json", "svg")("format", given.get("format", "json")) == "svg"
-    if not wanted and given.keys() & {"x", "y"}:
+def _analyses(request: Request, given: dict[str, Any]) -> analyses.Analyses:
+    caller, options = request.scope.get("caller"), PatternOptions.among(given)
+    return analyses.Analyses(context_of(request).store, given.get("model"), options, not caller or caller.may_write)
+
+
+def _document(model: str, content: bytes, media: str) -> Response:
+    return Response(content, 200, {MODEL_HEADER: model, "Content-Security-Policy": _INERT}, media)
+
+
+def _answer(request: Request, name: str, known: tuple[str, ...], form: str = "json") -> Response:
+    """The plot if `format` asks for it, the table if Accept does, and otherwise JSON."""
+    found = _analyses(request, given := query_of(request, *known))
+    if choice("json", "svg")("format", given.get("format", form)) == "svg":
+        return _document(*found.plot(name, "svg"), openapi.SVG)
+    if given.keys() & {"x", "y"}:
         raise OptionError("`x` and `y` choose a plot's axes, so they go with `format` svg.")
-    return wanted
+    analysis, media = getattr(found, name)(), None
+    with suppress(HttpError):
+        media = negotiated(header(request, b"accept"))
+    if media in TABLE_FORMS and "format" not in given:
+        response = table_response(media, analysis.answer.model, analysis.table().flat())
+    else:
+        response = json_response(analysis.answer)
+    response.headers["Vary"] = "Accept"
+    return response
 
 
-def _plot(kind: str, store: ModelStore, given: dict[str, Any]) -> Response:
-    axes = {axis: COUNT(axis, given[axis]) for axis in "xy" if axis in given}
-    model, drawn = draw(store, given.get("model"), kind, "svg", **axes)
-    return Response(drawn, 200, {MODEL_HEADER: model, "Content-Security-Policy": _INERT}, openapi.SVG)
-
-
-def _count(given: dict[str, Any]) -> int | None:
-    return COUNT("k", given["k"]) if "k" in given else None
-
-
-@router.get("/scree", **openapi.route(ScreeAnswer, _SCREE))
+@router.get("/scree", **openapi.table_route(answers.ScreeAnswer, _SCREE))
 def scree(request: Request) -> Response:
     """The eigenvalues, their shares of the variance, their sampling errors and the k that each rule suggests."""
-    given, store = query_of(request, *_SCREE), context_of(request).store
-    if _wants_plot(given):
-        return _plot("scree", store, given)
-    return json_response(describe_scree(store, given.get("model"))[0])
+    return _answer(request, "scree", _SCREE)
 
 
-@router.get("/sample", **openapi.route(SampleAnswer, _PLOTTED))
+@router.get("/sample", **openapi.table_route(answers.SampleAnswer, _PLOTTED))
 def sample(request: Request) -> Response:
-    """The scores and labels of the rows that the fit sampled for its score plot."""
-    given, store = query_of(request, *_PLOTTED), context_of(request).store
-    k = _count(given)
-    if _wants_plot(given):
-        return _plot("sample", store, given)
-    return json_response(describe_sample(store, given.get("model"), k))
+    """The scores, names and labels of the rows that the fit sampled for its score plot."""
+    return _answer(request, "sample", _PLOTTED)
 
 
-@router.get("/loadings", **openapi.route(LoadingsAnswer, _PLOTTED))
+@router.get("/biplot", **openapi.route(answers.BiplotAnswer, _PLOTTED))
+def biplot(request: Request) -> Response:
+    """The sample as points and the variables as arrows. It is drawn as SVG, unless `format` is json."""
+    return _answer(request, "biplot", _PLOTTED, "svg")
+
+
+@router.get("/loadings", **openapi.table_route(answers.LoadingsAnswer, _PLOTTED))
 def loadings(request: Request) -> Response:
     """Each variable's correlation with each component, its contribution in percent, and its cos²."""
-    given = query_of(request, *_PLOTTED)
-    store, k = context_of(request).store, _count(given)
-    if _wants_plot(given):
-        return _plot("loadings", store, given)
-    return json_response(describe_loadings(store, given.get("model"), k))
+    return _answer(request, "loadings", _PLOTTED)
 
 
-@router.get("/regression", **openapi.route(RegressionAnswer, _REGRESSION))
+@router.get("/patterns", **openapi.table_route(answers.PatternsAnswer, _PATTERNS))
+def patterns(request: Request) -> Response:
+    """Each variable's covariance or correlation with each standardised score, in the variable's own units."""
+    return _answer(request, "patterns", _PATTERNS)
+
+
+@router.get("/regression", **openapi.table_route(answers.RegressionAnswer, _REGRESSION))
 def regression(request: Request) -> Response:
     """The model's targets regressed on `k` components, in the original units."""
-    given = query_of(request, *_REGRESSION)
-    return json_response(describe_regression(context_of(request).store, given.get("model"), _count(given)))
+    return _answer(request, "regression", _REGRESSION)
+
+
+@router.get("/report", **openapi.route(openapi.HTML, _REPORT))
+def report(request: Request) -> Response:
+    """One HTML page with the fit, its warnings, its plots and its tables. For a read key it shows no rows."""
+    return _document(*_analyses(request, query_of(request, *_REPORT)).report(), openapi.HTML)
+
+
+@router.get("/compare", **openapi.route(answers.ComparisonAnswer, _COMPARE))
+def compare(request: Request) -> Response:
+    """How far model `b` has drifted from model `a`."""
+    given, store = query_of(request, *_COMPARE), context_of(request).store
+    if not given.keys() >= {"a", "b"}:
+        raise OptionError("Give the two models to compare, as `a` and `b`.")
+    a, b = (store.get(TEXT(name, given[name])) for name in "ab")
+    return json_response(analyses.compare(a, b, COUNT("k", given["k"]) if "k" in given else None))

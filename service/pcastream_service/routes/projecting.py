@@ -22,7 +22,7 @@ from pcastream_service.load import SMALL
 from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response, negotiated, rows_response
 from pcastream_service.routes.jobs import long_work
-from pcastream_service.submissions import CSV, JSON, NPY, Submission, check_known, receive
+from pcastream_service.submissions import ARROW, CSV, JSON, NPY, PARQUET, Submission, check_known, receive
 
 router = APIRouter(tags=["projecting"])
 
@@ -31,7 +31,7 @@ _READING_BYTES = 1 << 29  # the `memory` with which a body is read
 _NO_FILES = Environment(PathPolicy(()))
 _PROJECT = dict.fromkeys(("rows", "model", *client_options(ProjectOptions)))
 _RECONSTRUCT = ("scores", "model", "whiten")
-_PLAIN = {"rows", "model", "k", "whiten", "dtype"}
+_PLAIN = {"rows", "model", "k", "whiten", "normalize", "dtype"}
 
 
 @router.post("/project", **openapi.rows_route("project", ProjectionAnswer, _PROJECT))
@@ -63,11 +63,14 @@ def _projected(request: Request, given: dict[str, Any], media: str, state: Any =
     admit = None if state else partial(_admit, request)  # with a `state`, the product is known to be small
     state = state or context.store.get(model)
     options = given | {"memory": min(context.settings.memory or _READING_BYTES, _READING_BYTES), "threads": 1}
+    if media not in (ARROW, PARQUET) and given.get("vector") is not None:
+        raise OptionError(f"`vector` makes a list column, so accept {ARROW} or {PARQUET}.")
     caller = request.scope.get("caller")
     env = _NO_FILES if caller and not caller.may_write else context.environment
-    found, notices = projecting.project(state, rows, options, env, contributions=media == JSON, admit=admit)
+    options = projecting.with_stored_former(options, context.store)
+    found, notices, agreement = projecting.project(state, rows, options, env, contributions=media == JSON, admit=admit)
     if media == JSON:
-        response = json_response(projection_answer(state.id, found, notices))
+        response = json_response(projection_answer(state.id, found, notices, agreement))
     elif media == NPY and not found.has_scores_only:
         raise HttpError(406, "not_acceptable", f"NPY holds scores alone. For more, accept {JSON} or {CSV}.")
     else:
@@ -86,7 +89,7 @@ def _matrix(given: dict[str, Any], name: str) -> Any:
 
 @router.post("/project/bulk", **openapi.long_route("bulk", WrittenAnswer))
 async def project_bulk(request: Request) -> Response:
-    """Stream the scores of a `source` into `out`, a Zarr, Parquet, NPY or CSV path under the output folder."""
+    """Stream the scores of a `source` into `out`, a Zarr, Parquet, Arrow, NPY or CSV path under the output folder."""
     return await long_work(request, "bulk")
 
 

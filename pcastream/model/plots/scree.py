@@ -1,0 +1,35 @@
+"""The scree plot."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+
+from pcastream.model.plots.style import COLOURS, GREY, axes_or_new
+from pcastream.model.state import ModelState
+
+_MOST_BARS = 40
+
+
+def plot_scree(state: ModelState, *, pve: bool = True, ax: Any = None) -> Any:
+    ax, scree = axes_or_new(ax), state.scree()
+    values, numbers = scree.pve if pve else scree.eigenvalues, np.arange(1, len(scree.pve) + 1)
+    if len(values) <= _MOST_BARS:
+        ax.bar(numbers, values, color=[COLOURS[0] if i <= state.k else GREY for i in numbers])
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    else:  # a logarithmic axis gives the leading components room
+        ax.plot(numbers, values, color=COLOURS[0], marker="o", markevery=slice(20), markersize=4)
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+    ax.set(xlabel="Component", ylabel="Share of variance" if pve else "Eigenvalue", ylim=(0, None))
+    if pve:
+        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    running, marker = ax.twinx(), "." if len(values) <= _MOST_BARS else ""
+    running.plot(numbers, scree.cumulative, color=COLOURS[1], marker=marker, label="running share")
+    running.set(ylabel="Running share", ylim=(0, 1.02))
+    running.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    running.spines["top"].set_visible(False)
+    for (rule, k), style in zip(scree.suggested.items(), ("--", ":", "-."), strict=False):
+        running.axvline(max(k, 0.5), color="#444444", linestyle=style, linewidth=1, label=f"{rule}: k = {k}")
+    running.legend(loc="center right", framealpha=0.9, edgecolor="none")
+    return ax

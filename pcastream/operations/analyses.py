@@ -1,0 +1,119 @@
+"""A stored model's analyses: each as an answer, a table and a plot. `model` is a name, an id, or None for default."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pcastream.errors import Notice
+from pcastream.model import comparing
+from pcastream.model.components import Components
+from pcastream.model.labelled import by_variable, is_field
+from pcastream.model.notices import kaiser_notices
+from pcastream.model.results import regression_of, scree_of, table_of
+from pcastream.model.state import ModelState
+from pcastream.model.tables import Table, component_names
+from pcastream.operations import answers
+from pcastream.options import PatternOptions
+from pcastream.rows.arrays import plain
+from pcastream.rows.variables import Variables
+from pcastream.workspace.models import ModelStore
+
+
+class Analysis(NamedTuple):
+    answer: Any
+    table: Callable[[], Table]
+    p: int
+
+
+@dataclass(frozen=True)
+class Analyses:
+    """Each method is the command and the route of its name. Without `shows_rows`, the sample stays unseen."""
+
+    store: ModelStore
+    model: str | None
+    options: PatternOptions
+    shows_rows: bool = True
+
+    def _state(self, *, sampled: bool) -> ModelState:
+        return (self.store.get_with_sample if sampled and self.shows_rows else self.store.get)(self.model)
+
+    def _components(self, *, sampled: bool = False) -> Components:
+        return Components.of(self._state(sampled=sampled), self.options.k, self.options.rotate)
+
+    def scree(self) -> Analysis:
+        """It reads no p×p array."""
+        meta, found = self.store.scree(self.model)
+        if found.suggested:
+            notices = kaiser_notices(meta["n"] or None, meta["p"])
+        else:
+            text = "An iterative fit finds only the leading eigenvalues. The other {count:,} are absent."
+            notices = [Notice("eigenvalues_absent", text, count=meta["p"] - len(found.eigenvalues))]
+        warned = answers.warned(notices, always=False)
+        answer = answers.ScreeAnswer(meta["id"], meta["n"] or None, meta["k"], **vars(found), **warned)
+        return Analysis(answer, lambda: table_of(scree_of(found)), meta["p"])
+
+    def sample(self) -> Analysis:
+        return _sample(self._components(sampled=True))
+
+    def biplot(self) -> Analysis:
+        found = _sample(components := self._components(sampled=True))
+        more: dict[str, Any] = {"columns": components.state.variables.columns, "arrows": components.arrows}
+        return found._replace(answer=answers.BiplotAnswer(**answers.as_dict(found.answer) | more))
+
+    def loadings(self) -> Analysis:
+        components = self._components()
+        state, found = components.state, components.described()
+        arrays = found.correlation, found.contribution, found.cos2, found.variance, found.pve
+        return Analysis(
+            answers.LoadingsAnswer(state.id, state.variables.columns, *arrays), lambda: table_of(found), state.p
+        )
+
+    def patterns(self) -> Analysis:
+        components, kind = self._components(), self.options.kind
+        state, variables, found = components.state, components.state.variables, components.patterns(kind)
+        answer = answers.PatternsAnswer(state.id, kind, variables.columns, found, components.pve, _grid(variables))
+        return Analysis(answer, lambda: by_variable(found, variables), state.p)
+
+    def regression(self) -> Analysis:
+        state = self._state(sampled=False)
+        variables, found, k = state.variables, state.regression(self.options.k), self.options.k or state.k
+        answer = answers.RegressionAnswer(state.id, k, variables.columns, variables.targets, **vars(found))
+        return Analysis(answer, lambda: table_of(regression_of(found, variables)), state.p)
+
+    def plot(self, name: str, form: str) -> tuple[str, bytes]:
+        """The model's id, and the plot of the analysis of this name, as a file of this format."""
+        from pcastream.model.plots.choosing import render
+
+        state = self._state(sampled=name not in ("scree", "regression"))
+        return state.id, render(name, state, self.options, form)
+
+    def report(self) -> tuple[str, bytes]:
+        """The model's id, and the HTML."""
+        from pcastream.model.report import report
+
+        state = self._state(sampled=True)
+        return state.id, report(state, self.options.k, self.options.rotate)
+
+
+def _sample(components: Components) -> Analysis:
+    state, scores, found = components.state, components.sample_scores(), components.state.sample
+    assert found is not None
+    rows = found.positions if found.row_numbers is None else found.row_numbers
+    answer = answers.SampleAnswer(state.id, rows, scores, components.pve, found.label, found.labels, found.names)
+    index = {"row": rows, "name": found.names, "label": found.labels}
+    columns = list(zip(component_names(components.k), scores.T, strict=True))
+    return Analysis(answer, lambda: Table({n: v for n, v in index.items() if v is not None}, columns), state.p)
+
+
+def _grid(variables: Variables) -> answers.GridAnswer | None:
+    if not (grid := variables.grid) or not is_field(variables):
+        return None
+    coords = {dim: plain(found.values) for dim, found in grid.coords.items() if found.dims == (dim,)}
+    return answers.GridAnswer(list(grid.dims), list(grid.shape), coords, variables.positions[: variables.p])
+
+
+def compare(a: ModelState, b: ModelState, k: int | None) -> answers.ComparisonAnswer:
+    found, notices = comparing.compare(a, b, k)
+    return answers.ComparisonAnswer(
+        a.id, b.id, len(found.angles), **vars(found), **answers.warned(notices, always=False)
+    )

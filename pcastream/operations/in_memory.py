@@ -1,0 +1,111 @@
+"""A source's results, gathered in memory for the Model's methods, with the names of its rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pcastream.engine.map_rows import map_lazily
+from pcastream.errors import Notice, require
+from pcastream.model.labelled import RowNames, is_field
+from pcastream.model.projection import Projection
+from pcastream.model.projector import Projector
+from pcastream.model.state import ModelState
+from pcastream.operations.environment import Environment
+from pcastream.operations.matching import MatchedSource
+from pcastream.operations.row_names import are_names, is_numbering, names_axis, names_beside, names_position
+from pcastream.options import ProjectOptions, SourceOptions
+from pcastream.rows.arrays import concatenated, is_a
+from pcastream.rows.grid import RowAxis
+from pcastream.sources.columns.reading import column_of
+from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.shards.base import Shard
+from pcastream.sources.storage.policy import PathPolicy
+from pcastream.stats import Array
+
+T = TypeVar("T")
+
+
+def _matched(state: ModelState, data: Any, options: Mapping[str, Any]) -> MatchedSource:
+    return MatchedSource(state, data, ProjectOptions(**vars(SourceOptions.parse(options))), Environment())
+
+
+def _names_beside(matched: MatchedSource, data: Any) -> RowNames | None:
+    if is_a(data, "pandas", "DataFrame", "Series") and len(data) == matched.source.rows:
+        return RowNames(data.index.name, data.index)
+    column = names_beside(matched.source)
+    return RowNames(names_axis(matched.source), column.whole()) if column else None
+
+
+def _gathered(
+    matched: MatchedSource, function: Callable[[Any], T], width: int, names: RowNames | None, *, named: bool
+) -> tuple[list[T], RowNames | None]:
+    """Each batch's result. If `named`, a table's column of names is read in the same pass, in place of a numbering."""
+    source, position = matched.source, None
+    if named and (names is None or is_numbering(np.asarray(names.values))):
+        position = names_position(source)
+    if position is not None:
+        matched.kept = {"names": position}
+    found = list(matched.map(function, width))
+    if found and position is not None:
+        values = concatenated([kept["names"] for _, kept in found])
+        if are_names(source, position, values):
+            names = RowNames(source.schema.label(position) or None, values)
+    return [result for result, _ in found] or [function(np.empty((0, len(matched.columns))))], names
+
+
+def apply_to_source(
+    function: Callable[[Any], Array],
+    data: Any,
+    state: ModelState,
+    options: Mapping[str, Any],
+    axis: dict[str, Any] | None,
+    *,
+    named: bool,
+) -> tuple[Any, RowNames | None, list[Notice]]:
+    """One array, and if they are `named` and have any, the rows' names.
+
+    With `axis`, the name and coordinate of the result's columns, Dask gives Dask and xarray gives xarray.
+    """
+    matched = _matched(state, data, options)
+    source, shard, names = matched.source, matched.source.shards[0], _names_beside(matched, data) if named else None
+    if axis and len(source.shards) == 1 and (rows := shard.as_dask()) is not None:
+        result = map_lazily(rows, matched.columns, source.schema, matched.pipeline, function)
+    else:
+        # A data frame's scores keep its own index, so that the two can be joined.
+        looks_further = named and not (axis and names and hasattr(data, "iloc"))
+        parts, names = _gathered(
+            matched, function, function(np.empty((0, state.p))).shape[1], names, named=looks_further
+        )
+        result = concatenated(parts)
+    is_stacked_field = named and len(source.shards) == 1 and shard.row_axes and is_field(state.variables)
+    if axis and ((hasattr(data, "dims") and shard.row_dim) or is_stacked_field):
+        result = _as_xarray(result, shard, axis)
+        result = result if shard.row_axes or shard.row_dim in data.dims else result[0]
+    return result, names, matched.notices
+
+
+def _as_xarray(result: Any, shard: Shard, axis: dict[str, Any]) -> Any:
+    """With the shard's own axes of observations."""
+    row_axes = shard.row_axes or [RowAxis(str(shard.row_dim), len(result), shard.row_coordinate)]
+    coords = axis | {one.name: found for one in row_axes if (found := one.coordinate()) is not None}
+    result = result.reshape(*(one.size for one in row_axes), result.shape[1])
+    return require("xarray", "fields").DataArray(result, coords, (*(one.name for one in row_axes), *axis))
+
+
+def projection_of_source(
+    projector: Projector, data: Any, options: Mapping[str, Any]
+) -> tuple[Projection, RowNames | None, list[Notice]]:
+    matched = _matched(projector.state, data, options)
+    names = _names_beside(matched, data)
+    parts, names = _gathered(matched, projector, projector.width, names, named=names is None)
+    return Projection.concatenate(parts), names, matched.notices
+
+
+def read_labels(state: ModelState, data: Any, label: Any) -> tuple[Array, list[Notice]]:
+    """A value for each row that a projection of `data` gives, from a column of it or a labelled array."""
+    source = _matched(state, data, {}).source
+    resolver = ColumnResolver(source, PathPolicy())
+    column = resolver.column("label", label)
+    assert column is not None
+    return (column_of(source, column) if isinstance(column, int) else column).whole(), resolver.notices

@@ -1,0 +1,97 @@
+"""Varimax, against R and xeofs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from eofs.examples import example_data_path
+from sklearn.datasets import load_wine
+
+import pcastream
+from helpers import assert_close, cli, cli_refusal, correlated, refused, tolerates
+
+pytestmark = tolerates("Eigenvalues .* within sampling error")
+WINE = load_wine(as_frame=True).data
+# From R 4.6.1: varimax(L, eps=1e-15), where L is prcomp(wine, scale.=TRUE)'s first three axes times their sdev.
+R_LOADINGS = [
+    [-0.0303503, -0.8567551, -0.0967372],
+    [0.5593998, -0.1446200, 0.2946993],
+    [-0.0609710, -0.3178048, 0.8437033],
+    [0.2896705, 0.3193212, 0.7910050],
+    [-0.2052731, -0.5059963, 0.2135709],
+]
+R_VARIANCE, R_FIRST_SCORES = [4.34300079, 2.67139100, 1.63450417], [-1.149651077, -1.348409996, -0.182478763]
+
+
+def test_it_agrees_with_r():
+    model, signs = pcastream.fit(WINE, scale=True), np.array([-1, -1, 1])
+    loadings = model.loadings(k=3, rotate="varimax")
+    assert_close(loadings.correlation.T[:5] * signs, R_LOADINGS, 1e-6)
+    assert_close(loadings.variance, R_VARIANCE, 1e-7)
+    assert_close(loadings.pve * 13, R_VARIANCE, 1e-7)
+    assert_close(model.project(WINE, k=3, rotate="varimax")[0] * signs, R_FIRST_SCORES, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_agrees_with_xeofs_on_a_weighted_field():
+    from xeofs.single import EOF, EOFRotator
+
+    sst = xr.load_dataset(example_data_path("sst_ndjfm_anom.nc"))["sst"].astype(float)
+    theirs = EOFRotator(n_modes=5, rtol=1e-14).fit(EOF(n_modes=5, use_coslat=True, solver="full").fit(sst, "time"))
+    model = pcastream.fit(sst, k=5, column_weights="coslat")
+    assert_close(model.loadings(rotate="varimax").pve, theirs.explained_variance_ratio(), 1e-5)
+    correlations = xr.corr(model.project(sst, rotate="varimax"), theirs.scores(), "time")
+    assert_close(abs(correlations.to_numpy().diagonal()), np.ones(5), 1e-8)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": True}, {"column_weights": [1, 2, 0, 1, 3, 1]}, {"method": "iterative"}]
+)
+def test_rotated_scores_are_uncorrelated_and_the_loadings_describe_them(options):
+    model = pcastream.fit(x := correlated(300, 6) * np.arange(1, 7), k=3, **options)
+    scores, loadings = model.project(x, rotate="varimax"), model.loadings(rotate="varimax")
+    joint = np.cov(scores.T, x.T)
+    assert_close(joint[:3, :3], np.eye(3), 1e-7)
+    assert_close(model.patterns(rotate="varimax").T, joint[:3, 3:], 1e-7)
+    assert_close(model.project(x, rotate="varimax", whiten=True), scores)
+    assert (np.diff(loadings.variance) < 0).all()
+    assert loadings.variance.sum() == pytest.approx(model.eigenvalues[:3].sum())
+    assert_close(loadings.contribution.sum(1), [100] * 3)
+
+
+def test_two_scaled_variables_leave_the_worst_rotation():
+    correlation = pcastream.fit(correlated(200, 2), scale=True).loadings(rotate="varimax").correlation
+    assert abs(correlation).max(1).min() > 0.95
+
+
+def test_a_constant_variable_has_no_say():
+    x = correlated(200, 5)
+    padded = pcastream.fit(np.column_stack([x, np.ones(200)]), k=3).loadings(rotate="varimax")
+    assert_close(padded.correlation[:, :5], pcastream.fit(x, k=3).loadings(rotate="varimax").correlation, 1e-6)
+
+
+def test_the_command_line_rotates_alike(here):
+    WINE.to_csv("wine.csv", index=False)
+    cli("fit", "wine.csv", "--scale", "--targets", "proline")
+    model, rotated = pcastream.Workspace().model(), ("-k", 3, "--rotate", "varimax")
+    scores = model.project(WINE, k=3, rotate="varimax")
+    assert_close(cli("sample", *rotated)["scores"], scores)
+    assert_close(cli("loadings", *rotated)["pve"], model.loadings(3, "varimax").pve)
+    cli("project", "wine.csv", *rotated, "--out", "scores.parquet")
+    assert_close(pd.read_parquet("scores.parquet"), scores)
+    for other in (["--diagnose"], ["--predict"], ["--align", "default"]):
+        assert other[0][2:] in cli_refusal("project", "wine.csv", *rotated, *other)
+
+
+def test_what_cannot_be_rotated_or_turned_back_is_refused():
+    with refused("Only 2 components have any variance"):
+        pcastream.fit(correlated(3, 5)).loadings(rotate="varimax")
+    with refused("At most 100"):
+        pcastream.fit(correlated(200, 101)).loadings(rotate="varimax")
+    model = pcastream.fit(WINE, k=2)
+    with refused("one of varimax"):
+        model.project(WINE, rotate="promax")
+    with refused("own components"):
+        model.diagnose(WINE, rotate="varimax")
+    with refused("made with `rotate`"):
+        model.reconstruct(model.project(WINE, rotate="varimax", labelled=True))
