@@ -33,7 +33,7 @@ def fit(source: Any, **options: Any) -> Model:
     Parameters
     ----------
     source
-        A path, folder, glob or s3:// URL; a NumPy, Dask, Zarr, xarray or sparse array; a data frame; or a list of
+        A path, folder, glob or URL; a NumPy, Dask, Zarr, xarray or sparse array; a data frame; or a list of
         such shards. docs/sources.md has the formats.
     **options
         The commonest are `k` or `variance`, `scale`, `columns`, `exclude`, `missing`, `weights` and `memory`.

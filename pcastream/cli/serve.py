@@ -6,7 +6,7 @@ import click
 
 
 @click.command()
-@click.option("--data", metavar="ROOT", multiple=True, help="A folder or s3:// prefix to read under. Default: ./data.")
+@click.option("--data", metavar="ROOT", multiple=True, help="A folder or URL to read under. Default: ./data.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="A public address needs PCASTREAM_API_KEY.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
 @click.option("--workers", type=click.IntRange(1), default=1, show_default=True, help="Server processes.")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from pcastream.engine.plan import Plan
+from pcastream.engine.read_ahead import read_ahead
 from pcastream.rows.batch import Batch
 from pcastream.sources.shards.base import Block, Selection
 from pcastream.sources.shards.side_column import SideColumn, SideColumnReader
@@ -83,14 +84,15 @@ class BlockIterator:
         """The first block of an array, which the pass then does not read again."""
         if (block := next(self._of_shard(*self.todo[0]), None)) is None:
             return None
-        (batch,) = block.batches()
+        (batch,) = (batch for one in read_ahead([block], self._plan.ahead) for batch in one.batches())
         if block.key is None:
             self._read_already = memory_block(block.start, batch)
         return batch
 
     def _blocks(self, shard: int, start: int) -> Iterator[Block]:
         streamed = self._plan.shared and self._source.shards[shard].layout(self._selection).streamed
-        for block in self._of_shard(shard, start):
+        blocks = self._of_shard(shard, start)
+        for block in read_ahead(blocks, self._plan.ahead) if self._plan.shared else blocks:
             if self._read_already:
                 block, self._read_already = self._read_already, None
             yield from _shared_out(block, self._plan.wanted_rows, views=not streamed) if self._plan.shared else [block]

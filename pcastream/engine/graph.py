@@ -13,6 +13,7 @@ import numpy as np
 
 from pcastream.engine.blocks import PlacedBlock
 from pcastream.engine.machine import blas_threads
+from pcastream.engine.read_ahead import Ahead, read_ahead
 from pcastream.engine.runners import RowCounter, Runner
 from pcastream.errors import Error, Notice
 from pcastream.rows.batch import Batch
@@ -64,15 +65,20 @@ def unless_fault(result: Any) -> Any:
 
 
 def _task(
-    reducer: Reducer[T], pipeline: Pipeline, blocks: list[PlacedBlock], counter: RowCounter | None, *computed: Any
+    reducer: Reducer[T],
+    pipeline: Pipeline,
+    blocks: list[PlacedBlock],
+    counter: RowCounter | None,
+    ahead: Ahead,
+    *computed: Any,
 ) -> T | Fault:
     fault = Fault()
 
     def batches() -> Iterator[Batch]:
         nonlocal fault
-        for placed in blocks:
+        for placed, block in zip(blocks, read_ahead((placed.block for placed in blocks), ahead), strict=True):
             done = 0
-            for batch in placed.block.read(*computed):
+            for batch in block.read(*computed):
                 rows = len(batch)
                 fault = Fault(None, placed.shard, placed.block.start + done, None, placed.slots, batch.counts)
                 batch = pipeline(placed.placed(batch, done))
@@ -106,14 +112,14 @@ def _equal_groups(blocks: list[PlacedBlock], count: int) -> list[list[PlacedBloc
 
 
 def round_graph(
-    blocks: list[PlacedBlock], pipeline: Pipeline, reducer: Reducer[Any], runner: Runner
+    blocks: list[PlacedBlock], pipeline: Pipeline, reducer: Reducer[Any], runner: Runner, ahead: Ahead
 ) -> tuple[dict[Any, Any], Any]:
     """The graph, and the key of its result."""
     name, graph, keys = os.urandom(16).hex(), dict[Any, Any](), list[Any]()
 
     def add_task(group: list[PlacedBlock], *inputs: Any) -> None:
         keys.append((f"fold-{name}", len(keys)))
-        graph[keys[-1]] = (partial(_task, reducer, pipeline, group, runner.counter), *inputs)
+        graph[keys[-1]] = (partial(_task, reducer, pipeline, group, runner.counter, ahead), *inputs)
 
     def add_merge(earlier: Any, later: Any) -> Any:
         key = (f"merge-{name}", len(graph))

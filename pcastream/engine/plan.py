@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from pcastream.engine.machine import thread_limit
+from pcastream.engine.read_ahead import Ahead
 from pcastream.errors import LimitError, Notice
 from pcastream.options import RunOptions, format_size
 from pcastream.sources.shards.base import Layout, Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
 from pcastream.sources.storage.memory import fits_in_memory, memory_limit
+from pcastream.sources.storage.remembering import REQUESTS_AT_ONCE
 
 # What the allocator and the BLAS keep for themselves, in all and for each thread.
 SLACK, THREAD_SLACK = 8 << 20, 4 << 20
@@ -26,6 +28,7 @@ _TASK_PER_MERGE = 60  # a task runs at least this many times as long as merging 
 _SMALL_CELLS = 1 << 20
 _CONVERTED_CELL_BYTES = 40  # the most that a table's cell takes on its way to a batch
 _SECONDS_SAVED_PER_VALUE = 2e-9  # by shifting on several threads. The BLAS multiplies on them all either way
+_AHEAD_BYTES, _LEAST_REQUESTS = 256 << 20, 8  # from an object store, for all threads and for each
 SMALLER_CHUNKS = "or write the source in smaller chunks"
 
 
@@ -58,6 +61,7 @@ class Plan:
     task_rows: float = math.inf  # rows for one task, which take about a second
     round_bytes: float = 0  # the most that a round may hold in blocks already read, or in results
     output: float = 0  # bytes of result for each row
+    ahead: Ahead = Ahead()  # noqa: RUF009 (a tuple)
     notices: tuple[Notice, ...] = ()
     sparse_rows: int = _SPARSE_ROWS  # the most in a sparse block, which is otherwise cut by its number of values
 
@@ -123,6 +127,15 @@ def _inline_plan(source: Source, needs: MemoryNeeds, running: RunOptions) -> Pla
     return Plan(block, tile=tile, inline=True, peak=peak) if fits_in_memory(peak, running.memory) else None
 
 
+def _ahead(source: Source, layouts: set[Layout], readers: int, spare: float) -> Ahead:
+    """How far each thread that reads may run ahead, with so many bytes to spare."""
+    if not source.is_remote:
+        return Ahead()
+    wanted = max(_AHEAD_BYTES / readers, *(2 * layout.fetched for layout in layouts))
+    # A reply is copied once as its packets are joined, and the allocator keeps some of that.
+    return Ahead(int(min(wanted, spare / 2 / readers)), max(_LEAST_REQUESTS, REQUESTS_AT_ONCE // readers))
+
+
 def plan_pass(
     source: Source,
     selection: Selection,
@@ -158,6 +171,10 @@ def plan_pass(
         least = min(peak, least)
         if peak > memory:
             continue
+        readers = 1 if plan.shared else threads
+        plan = replace(plan, ahead=_ahead(source, layouts, readers, 0.75 * (memory - SLACK - during)))
+        during += 2 * readers * plan.ahead.size
+        peak = int(SLACK + max(during, needs.afterwards))
         # Longer rounds hide the cost of merging, and share more of a Dask array's inputs.
         spare = min(
             (memory - peak) / 4,

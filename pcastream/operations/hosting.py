@@ -15,7 +15,7 @@ from pcastream.sources.listing import find_sources
 from pcastream.sources.registry import Format, format_at
 from pcastream.sources.storage.location import Upload
 from pcastream.sources.storage.policy import PathPolicy
-from pcastream.sources.storage.s3 import S3Path
+from pcastream.sources.storage.remote import RemotePath, is_url
 from pcastream.stats import Array
 from pcastream.workspace.folder import WorkspaceFolder
 from pcastream.workspace.models import Idempotency, ModelStore
@@ -58,8 +58,8 @@ def arrow_table(body: bytes) -> Any:
 
 def resolved_root(root: str) -> str:
     """A data root as a PathPolicy takes it."""
-    if root.startswith("s3://"):
-        return S3Path.at(root).name
+    if is_url(root):
+        return RemotePath.at(root).name
     return os.path.realpath(os.path.expanduser(root))  # noqa: PTH111 (a bad ~ stays as it is)
 
 

@@ -12,6 +12,7 @@ from pcastream.sources.shards.partitions import Keys, keys_in
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.storage.remembering import concurrently
 from pcastream.sources.unread import logged_table
 
 _DEEPEST = 12
@@ -26,6 +27,16 @@ def is_store(children: list[str]) -> bool:
 def is_hidden(name: str) -> bool:
     """Also Excel's lock files, and Spark's _SUCCESS, but not a partition such as _y=1."""
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+
+
+def _has_marker(location: Location) -> bool:
+    return any(location.read(marker, 0, 1) is not None for marker in MARKERS)
+
+
+def _look_ahead(locations: list[Location]) -> None:
+    """Ask an object store side by side what the search is about to ask it in turn."""
+    if len(locations) > 1 and locations[0].is_remote:
+        concurrently(lambda one: one.stat() or _has_marker(one) or one.children(), locations)
 
 
 class ShardFinder:
@@ -67,6 +78,7 @@ class ShardFinder:
             if not magic and isinstance(base, LocalPath):
                 base = LocalPath(base.path, "", base.roots)
             matches = {match.name: match for match in self._matches(base, list(filter(None, parts[magic:])), _DEEPEST)}
+            _look_ahead(list(matches.values()))
             found = [shard for _, match in sorted(matches.items()) for shard in self._at(match, named=False)]
             # If only files with other suffixes match, those are meant. Each is then read, or refused by its format.
             if not found and (found := [match for _, match in sorted(matches.items()) if match.stat()]):
@@ -119,7 +131,7 @@ class ShardFinder:
                 return [location]
             self.ignored.append(location.name)
             return []
-        if any(location.read(marker, 0, 1) is not None for marker in MARKERS):
+        if _has_marker(location):
             return [location]
         if not depth:
             raise LimitError(f"{quoted(location.name)} is more than {_DEEPEST} folders deep. Is a link circular?")
@@ -133,6 +145,7 @@ class ShardFinder:
                 "Give the list of its current files, or open it with its own library and fit that in Python."
             )
         children = [location / name for name in names if not is_hidden(name)]
+        _look_ahead(children)
         return [shard for child in children for shard in self._at(child, named=False, depth=depth - 1)]
 
     def _matches(self, location: Location, parts: list[str], depth: int) -> Iterator[Location]:

@@ -12,6 +12,7 @@ from pcastream.sources.opening import open_node
 from pcastream.sources.registry import format_at, format_by_log, format_by_name
 from pcastream.sources.storage.location import Location
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.storage.remote import is_url
 from pcastream.sources.unread import logged_table
 
 _DEEPEST = 6
@@ -25,7 +26,7 @@ def find_sources(paths: PathPolicy) -> tuple[list[Found], bool, list[Notice]]:
     aliases, notices = {root: name for name, root in paths.aliases().items()}, []
     visited: list[Found | None] = []
     for root in paths.roots:
-        start = root if root.startswith("s3://") else aliases.get(root) or os.path.relpath(root, paths.roots[0])
+        start = root if is_url(root) else aliases.get(root) or os.path.relpath(root, paths.roots[0])
         try:
             visited += islice(_under(paths.locate(start), _DEEPEST), _MOST_VISITS + 1 - len(visited))
         except Error as error:

@@ -27,22 +27,21 @@ from pcastream.sources.source import Source
 from pcastream.sources.storage.location import Location
 from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
+from pcastream.sources.storage.remembering import concurrently, remembering
+from pcastream.sources.storage.remote import is_url
 
 
 def open_source(
     data: Any, options: ReadOptions, paths: PathPolicy, grid: Grid | None = None, wanted: Wanted | None = None
 ) -> Source:
     """`grid` and `wanted` are the field and the columns of a model that the rows are for."""
-    finder, shards, keys = ShardFinder(paths), list[Shard](), dict[Shard, Keys]()
+    finder = ShardFinder(paths)
     memory = options.memory if isinstance(options, RunOptions) else None
     opening = OpenOptions(**vars(options.part(ReadOptions)), grid=grid, memory=memory)
     items = list(data) if is_shard_list(data) else [data]
-    for item in items:
-        found = finder.find(os.fspath(item)) if isinstance(item, str | os.PathLike) else [item]
-        for one in found:
-            shards.append(shard := _along_dim(_open_shard(one, opening, paths), opening))
-            keys[shard] = finder.partition_keys(one) if isinstance(one, Location) else {}
-    shards = [shard for shard in shards if len(shards) == 1 or not shard.is_empty] or shards
+    with remembering():
+        keys = _open_shards(items, finder, opening, paths)
+    shards = list(keys)
     name, family = shards[0].name, shards[0].identity
     if isinstance(items[0], str | os.PathLike):
         name = os.fspath(items[0])
@@ -56,7 +55,7 @@ def open_source(
             0, Notice("files_passed_over", "Not data files, so passed over: {files:listed}.", files=finder.ignored)
         )
     wanted = wanted or _named_in(options)
-    return Source(shards, name, family, options.na, tuple(notices), memory, [keys[shard] for shard in shards], wanted)
+    return Source(shards, name, family, options.na, tuple(notices), memory, list(keys.values()), wanted)
 
 
 def _along_dim(shard: Shard, options: OpenOptions) -> Shard:
@@ -79,6 +78,26 @@ def _named_in(options: ReadOptions) -> Wanted | None:
     return Wanted(
         tuple(item.strip() for some in items for item in np.array(some, object).flat if isinstance(item, str))
     )
+
+
+def _open_shards(items: list[Any], finder: ShardFinder, options: OpenOptions, paths: PathPolicy) -> dict[Shard, Keys]:
+    """Each shard, with its partition keys. Empty ones are left out, if there are others."""
+    if len(urls := [item for item in items if isinstance(item, str) and is_url(item)]) > 1:
+        concurrently(lambda url: paths.locate(url).stat(), urls)
+    found: list[Any] = []
+    for item in items:
+        found += finder.find(os.fspath(item)) if isinstance(item, str | os.PathLike) else [item]
+
+    def opened(one: Any) -> tuple[Shard, bool]:
+        if (shard := _along_dim(_open_shard(one, options, paths), options)).is_remote:
+            shard.fetch_metadata()
+        return shard, len(found) > 1 and shard.is_empty
+
+    is_remote = len(found) > 1 and isinstance(found[0], Location) and found[0].is_remote
+    is_empty = dict((concurrently if is_remote else map)(opened, found))
+    keys = (finder.partition_keys(one) if isinstance(one, Location) else {} for one in found)
+    shards = dict(zip(is_empty, keys, strict=True))
+    return {shard: its_keys for shard, its_keys in shards.items() if not is_empty[shard]} or shards
 
 
 def open_for(

@@ -14,6 +14,7 @@ from pcastream.sources.shards.aligning import Wanted, aligned
 from pcastream.sources.shards.base import Shard
 from pcastream.sources.shards.partitions import Keys, key_column
 from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.storage.remembering import Replies, concurrently, remembering
 
 
 class ShardPrefix(NamedTuple):
@@ -92,6 +93,10 @@ class Source:
     def portable(self) -> bool:
         return all(shard.portable for shard in self.shards)
 
+    @property
+    def is_remote(self) -> bool:
+        return any(shard.is_remote for shard in self.shards)
+
     def fingerprint(self) -> str:
         return digest([(shard.identity, shard.fingerprint()) for shard in self.shards])
 
@@ -101,8 +106,10 @@ class Source:
             shard.fingerprint()
 
     def check_unchanged(self) -> None:
-        for shard in self.shards:
-            shard.check_unchanged()
+        first, *rest = self.shards
+        with remembering(Replies()):
+            first.check_unchanged()  # alone, since the listing that it asks for may tell of all the others
+            list((concurrently if self.is_remote else map)(lambda shard: shard.check_unchanged(), rest))
 
     def side_column(self, name: str) -> SideColumn | None:
         found = [column for shard in self.shards if (column := shard.side_column(name))]

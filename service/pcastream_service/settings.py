@@ -88,7 +88,7 @@ class Settings(BaseSettings):
     def _roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
         found = tuple(map(resolved_root, roots))
         for root, resolved in zip(roots, found, strict=True):
-            if not (root.startswith("s3://") or Path(resolved).is_dir()):
+            if not ("://" in resolved or Path(resolved).is_dir()):
                 raise ValueError(f"the data root {quoted(root)} is not a folder")
         return found or (resolved_root("data"),)
 

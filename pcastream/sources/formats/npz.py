@@ -17,7 +17,7 @@ from pcastream.sources.shards.raw import File
 from pcastream.sources.storage.buffers import buffer
 from pcastream.sources.storage.compression import check_unpacked
 from pcastream.sources.storage.location import FileInfo, Location
-from pcastream.sources.storage.s3 import _RangeReader as RangeReader
+from pcastream.sources.storage.ranges import RangeReader
 
 _STEP = 1 << 20
 _MOST_CURSORS = 64
@@ -36,7 +36,7 @@ def _reading(file: File) -> Iterator[None]:
 def open_zip(file: File) -> zipfile.ZipFile:
     """It holds no file descriptor, so that there may be any number of shards."""
     with _reading(file):
-        archive = zipfile.ZipFile(io.BufferedReader(RangeReader(file.location), 1 << 14))  # type: ignore[arg-type]
+        archive = zipfile.ZipFile(io.BufferedReader(RangeReader(file.location), 1 << 14))
     check_unpacked(file.location, sum(info.file_size for info in archive.infolist()))
     return archive
 

@@ -15,6 +15,7 @@ from pcastream.rows.schema import Schema
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.shards.tensor import spans
 from pcastream.sources.storage.location import Location, is_visible
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 
@@ -60,6 +61,7 @@ class Block:
     held: int = 0  # bytes that it holds before it is read
     key: Any = None
     graph: Any = None
+    fetches: Callable[[], Iterable[Fetch]] | None = None  # what `read` will ask an object store for
 
     def batches(self) -> Iterable[Batch]:
         """Read the block here and now."""
@@ -87,6 +89,7 @@ class Layout:
     by_column: bool = False  # each column costs some calls in every block, so blocks should be long
     longest: int = 0  # rows in a streamed block
     extra_bytes: float = 0  # of each row's extras, which a projection passes on
+    fetched: int = 0  # bytes that the longest block asks an object store for, if that may be very many
     advice: str | None = None  # how a better layout would speed the read
 
 
@@ -141,6 +144,14 @@ class Shard(ABC):
     @property
     def is_empty(self) -> bool:
         return self.rows == 0
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in (self.identity or "")
+
+    def fetch_metadata(self) -> None:
+        """Ask an object store now for what a pass must know. Many shards do this side by side."""
+        self.fingerprint()
 
     def keep_empty_rows(self) -> None:  # noqa: B027
         """From now on, read a row of empty cells as missing values, where it would pass for padding."""

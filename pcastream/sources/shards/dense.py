@@ -253,4 +253,5 @@ class DenseShard(Shard):
                 at.insert(self.axis, i)
                 box.insert(self.axis, slice(low, high))
                 read = partial(reader, tuple(box), selection)
-                yield Block(low, high, read, key=name and (name, *at), graph=graph), slots
+                fetches = partial(self.tensor.fetches, tuple(box)) if self.is_remote else None
+                yield Block(low, high, read, key=name and (name, *at), graph=graph, fetches=fetches), slots

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from pcastream.disk.hashing import digest
 from pcastream.errors import Notice, SourceError, SourceNotFoundError, quoted
 from pcastream.sources.shards.tensor import Box, Tensor, spans
 from pcastream.sources.storage.location import FileInfo, Location, is_visible
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 _RECORD_BYTES_AT_ONCE = 1 << 20
@@ -92,22 +93,36 @@ class RawArray(FileTensor):
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         if self._stride:
             return self._read_records(box, self._stride)
+        runs = [self.file.read(start, length) for start, length in self._runs(box)]
+        sizes = [part.stop - part.start for part in box]
+        data = runs[0] if len(runs) == 1 else b"".join(runs)
+        return np.frombuffer(data, self.dtype).reshape(sizes, order="F" if self.fortran else "C")
+
+    def fetches(self, box: Box) -> Iterator[Fetch]:
+        runs = self._runs(box) if not self._stride else [run for _, run in self._record_runs(box, self._stride)]
+        return (Fetch(partial(self.file.read, start, length), length) for start, length in runs)
+
+    def _runs(self, box: Box) -> list[tuple[int, int]]:
+        """The start and length of each run of bytes in a box."""
         shape, box = (self.shape[::-1], box[::-1]) if self.fortran else (self.shape, box)
         sizes = [part.stop - part.start for part in box]
-        # Everything from the last axis that is cut onwards is one run of bytes.
+        # Everything from the last axis that is cut onwards is one run.
         last = max((axis for axis, size in enumerate(sizes) if size != shape[axis]), default=0)
         length = math.prod(sizes[last:]) * self.dtype.itemsize
         corners = product(*(range(part.start, part.stop) for part in box[:last]))
         starts = [(*corner, *(part.start for part in box[last:])) for corner in corners] if length else []
         cells = [int(np.ravel_multi_index(at, shape)) if at else 0 for at in starts]
-        runs = [self.file.read(self._offset + cell * self.dtype.itemsize, length) for cell in cells]
-        array = np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), self.dtype).reshape(sizes)
-        return array.T if self.fortran else array
+        return [(self._offset + cell * self.dtype.itemsize, length) for cell in cells]
+
+    def _record_runs(self, box: Box, stride: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+        """Ranges of the box's records, each with the start and length of its bytes."""
+        for low, high in spans(box[0].start, box[0].stop, max(1, _RECORD_BYTES_AT_ONCE // stride)):
+            yield (low, high), (self._offset + low * stride, (high - low - 1) * stride + self._record)
 
     def _read_records(self, box: Box, stride: int) -> Array:
         result, first = np.empty([part.stop - part.start for part in box], self.dtype.newbyteorder("=")), box[0].start
-        for low, high in spans(first, box[0].stop, max(1, _RECORD_BYTES_AT_ONCE // stride)) if result.size else ():
-            data = self.file.read(self._offset + low * stride, (high - low - 1) * stride + self._record)
+        for (low, high), run in self._record_runs(box, stride) if result.size else ():
+            data = self.file.read(*run)
             records = np.ndarray((high - low, self._record), np.uint8, data, strides=(stride, 1)).view(self.dtype)
             result[low - first : high - first] = records.reshape(-1, *self.shape[1:])[:, *box[1:]]
         return result

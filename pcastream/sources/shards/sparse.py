@@ -18,6 +18,7 @@ from pcastream.sources.shards.base import Block, Layout, Selection, Shard
 from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, stored_column
 from pcastream.sources.shards.tensor import DaskTensor, Tensor
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 from pcastream.stats.kernel import SPARSE_BAND_CELLS
 
@@ -55,6 +56,10 @@ def _selected(matrix: Any, selection: Selection, counts: Counter[Notice]) -> Bat
 def _layout(values: int, selection: Selection, overhead: int = 0) -> Layout:
     product = 24 * min(SPARSE_BAND_CELLS, min(len(selection.columns), values) ** 2)
     return Layout(1, 0, values * _BYTES_FOR_A_VALUE + overhead + product, sparse=True)
+
+
+def _fetches(data: Tensor, indices: Tensor, values: slice) -> list[Fetch]:
+    return [*data.fetches((values,)), *indices.fetches((values,))]
 
 
 class SparseShard(Shard):
@@ -117,7 +122,9 @@ class SparseShard(Shard):
             while len(pointers) > 1:
                 count = int(np.searchsorted(pointers, pointers[0] + self._values, "right")) - 1
                 count = max(1, min(count, rows))
-                yield Block(start, start + count, partial(read, pointers[: count + 1], selection))
+                values = slice(int(pointers[0]), int(pointers[count]))
+                fetches = partial(_fetches, self._data, self._indices, values) if self.is_remote else None
+                yield Block(start, start + count, partial(read, pointers[: count + 1], selection), fetches=fetches)
                 start, pointers = start + count, pointers[count:]
         if len(pointers) and pointers[-1] != self._data.shape[0] and self.identity:
             raise _damaged(self.name)  # as when the last chunk of indptr is lost

@@ -14,6 +14,7 @@ from pcastream.rows.grid import Coordinate, RowAxis
 from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import ROWS_AT_ONCE, SideColumn
 from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor, boxes, spans
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 
@@ -38,8 +39,7 @@ class _StackedTensor(Tensor):
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         result, done = None, 0
         for rows in boxes(box[0].start, box[0].stop, self._row_shape):
-            wanted = dict(zip(self._order, (*rows, *box[1:]), strict=True))
-            part = self._inner.read(tuple(wanted[axis] for axis in sorted(wanted)), counts).transpose(self._order)
+            part = self._inner.read(self._inner_box(rows, box), counts).transpose(self._order)
             count = math.prod(part.shape[: len(rows)])
             if result is None:
                 result = np.empty([side.stop - side.start for side in box], part.dtype)
@@ -47,6 +47,14 @@ class _StackedTensor(Tensor):
             result[done : done + count].reshape(part.shape)[...] = part
             done += count
         return np.empty([side.stop - side.start for side in box], self.dtype) if result is None else result
+
+    def fetches(self, box: Box) -> Iterator[Fetch]:
+        for rows in boxes(box[0].start, box[0].stop, self._row_shape):
+            yield from self._inner.fetches(self._inner_box(rows, box))
+
+    def _inner_box(self, rows: Box, box: Box) -> Box:
+        wanted = dict(zip(self._order, (*rows, *box[1:]), strict=True))
+        return tuple(wanted[axis] for axis in sorted(wanted))
 
     def fingerprint(self, axis: int = 0, rows: int | None = None) -> str:
         return digest(self._inner.fingerprint(), rows)

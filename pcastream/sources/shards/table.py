@@ -183,7 +183,7 @@ def _vectors(field: TableColumn, column: Any, place: Callable[[int], str]) -> Ar
     if (row := pc.index(pc.equal(lengths, field.length), False).as_py()) >= 0:
         raise DataError(
             f"Column {quoted(field.name)} has a vector of {lengths[row]} values at {place(row)}, "
-            f"where the first has {field.length}. Give vectors of one length."
+            f"where {field.length} are due. Give vectors of one length."
         )
     values = to_numpy(column.flatten()).reshape(-1, field.length)
     if not column.null_count:

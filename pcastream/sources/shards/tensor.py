@@ -11,6 +11,7 @@ import numpy as np
 from pcastream.errors import Notice, quoted
 from pcastream.rows.arrays import unmasked
 from pcastream.sources.storage.memory import check_memory
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 Box = tuple[slice, ...]
@@ -31,6 +32,10 @@ class Tensor(ABC):
     @abstractmethod
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         """The values in a box that lies inside the array. The result may be a read-only view."""
+
+    def fetches(self, box: Box) -> Iterator[Fetch]:
+        """The requests that reading a box will make of an object store, so that they can be sent ahead."""
+        return iter(())
 
     def whole(self) -> Array:
         check_memory(

@@ -1,4 +1,4 @@
-"""Where bytes lie: a local path, bytes in memory, or a user's Zarr store. S3 is in s3.py."""
+"""Where bytes lie: a local path, bytes in memory, or a user's Zarr store. Object stores are in remote.py."""
 
 import io
 import os
@@ -29,6 +29,8 @@ class Location(ABC):
     """A file or folder. `name` is how the user wrote it, so a message shows no path of the server."""
 
     name: str
+    is_remote = False  # whether each request waits on a network
+    can_list = True  # a web server does not say what a folder holds
 
     @property
     def identity(self) -> str | None:
@@ -51,6 +53,10 @@ class Location(ABC):
     @abstractmethod
     def read(self, key: str = "", start: int = 0, length: int | None = None) -> Any:
         """The bytes of the file at `key`, or None if it is absent. A negative `start` counts from the end."""
+
+    def at_hand(self, start: int = 0) -> memoryview:
+        """The bytes from `start` on that were fetched ahead; often none."""
+        return memoryview(b"")
 
     def stat(self) -> FileInfo | None:
         """This file's size and version; None for a folder or nothing."""

@@ -21,6 +21,10 @@ class Member(Location):
     def identity(self) -> str | None:
         return self.file.identity and f"{self.file.identity}/{self.path}"
 
+    @property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return self.file.is_remote
+
     def __truediv__(self, key: str) -> Location:
         return Member(self.file, path) if (path := joined(self.path, key)) else self.file
 

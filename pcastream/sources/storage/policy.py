@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pcastream.errors import AccessError, SourceError, quoted
 from pcastream.sources.storage.location import LocalPath, Location
-from pcastream.sources.storage.s3 import S3Path
+from pcastream.sources.storage.remote import RemotePath, is_url
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,24 @@ class PathPolicy:
 
     def aliases(self) -> dict[str, str]:
         first, *later = self.roots or [""]
-        named = {Path(root).name: root for root in reversed(later) if not root.startswith("s3://")}
+        named = {Path(root).name: root for root in reversed(later) if not is_url(root)}
         return {name: root for name, root in named.items() if not os.path.lexists(Path(first, name))}
 
     def locate(self, path: str) -> Location:
         if not path or "\0" in path or len(path) > 4096 or re.search("[\ud800-\udc7f\udd00-\udfff]", path):
             raise SourceError(f"{quoted(path)} is not a path. Give the path of a file, folder or store.")
         path = path.removeprefix("file://")
-        if re.match(r"\w+://", path) and not path.startswith("s3://"):
-            raise SourceError(f"{path.partition(':')[0]}:// addresses cannot be read. Give a local path or s3://.")
+        if re.match(r"\w+://", path) and not is_url(path):
+            raise SourceError(
+                f"{path.partition(':')[0]}:// addresses cannot be read. Give a path, s3://, gs://, az:// or https://."
+            )
         head, _, rest = path.partition("/")
         if root := self.aliases().get(head):
             return LocalPath(_absolute(Path(root, rest.lstrip("/"))), path, self._folders)
-        if self.roots and not path.startswith(("/", "s3://")) and self.roots[0].startswith("s3://"):
+        if self.roots and is_url(self.roots[0]) and not (path.startswith("/") or is_url(path)):
             path = f"{self.roots[0]}/{path}"
-        if path.startswith("s3://"):
-            bucket = S3Path.at(path)
+        if is_url(path):
+            bucket = RemotePath.at(path)
             if self.roots is not None and not any(f"{bucket.name}/".startswith(f"{root}/") for root in self.roots):
                 raise AccessError(f"{quoted(bucket.name)} lies outside the data roots. Give a path inside one of them.")
             return bucket
@@ -47,7 +49,7 @@ class PathPolicy:
 
     @property
     def _folders(self) -> tuple[str, ...]:
-        return tuple(root for root in self.roots or () if not root.startswith("s3://"))
+        return tuple(root for root in self.roots or () if not is_url(root))
 
 
 def _absolute(path: Path) -> str:

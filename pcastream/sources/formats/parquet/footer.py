@@ -1,6 +1,7 @@
 """What a Parquet file's footer says, in short. A parsed footer is large, so none is kept for each of many shards."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -37,11 +38,18 @@ _BUFFER = 1 << 16
 _PAGES = 4 << 20
 
 
+def _native(location: Location, file: Any) -> Any:
+    """Arrow reads a file or a buffer of its own without the GIL."""
+    if isinstance(location, LocalPath):
+        return pa.OSFile(file.name)
+    whole = location.at_hand()
+    return pa.BufferReader(pa.py_buffer(whole)) if whole and len(whole) == file.seek(0, os.SEEK_END) else file
+
+
 @contextmanager
 def opened(location: Location, metadata: Any = None, **options: Any) -> Iterator[Any]:
     try:
-        # Arrow reads a file of its own without the GIL.
-        with location.open() as file, pa.OSFile(file.name) if isinstance(location, LocalPath) else file as native:
+        with location.open() as file, _native(location, file) as native:
             yield pq.ParquetFile(
                 native,
                 metadata=metadata,
@@ -78,6 +86,7 @@ class Footer(NamedTuple):
     longest_group: int
     page_bytes: Array  # that reading each leaf of the longest row group holds
     parsed_bytes: int
+    group_bytes: Array  # (row groups, 2): where each one's bytes start and stop
 
 
 @lru_cache(maxsize=4)
@@ -109,11 +118,23 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
         chunks = [longest.column(leaf) for leaf in range(len(owners))] if longest else []
         pages = [_BUFFER + min(_PAGES, c.total_compressed_size + 2 * c.total_uncompressed_size) for c in chunks]
         check_unpacked(location, 4 * metadata.num_rows * sum(field.length or 1 for field in fields))
+        spans = np.array([_group_bytes(group) for group in groups], np.int64).reshape(-1, 2)
     table = TableReader(fields, NumberStyle(na=options.na))
     share = _shared_columns if sum(field.length or 1 for field in fields) <= 1 << 16 else _shared_columns.__wrapped__
     columns = share(table, tuple(_decoded_bytes(column.type) for column in schema), owners)
     edges = np.cumsum([0, *(group.num_rows for group in groups)])
-    return Footer(columns, edges, longest.num_rows if longest else 0, np.array(pages, np.int32), parsed_bytes)
+    return Footer(columns, edges, longest.num_rows if longest else 0, np.array(pages, np.int32), parsed_bytes, spans)
+
+
+def chunk_bytes(chunk: Any) -> tuple[int, int]:
+    """Where a column's bytes in one row group start and stop."""
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _group_bytes(group: Any) -> tuple[int, int]:
+    last = group.num_columns - 1
+    return (chunk_bytes(group.column(0))[0], chunk_bytes(group.column(last))[1]) if last >= 0 else (0, 0)
 
 
 def _field(file: Any, column: Any, chunks: Iterator[Any], location: Location, options: OpenOptions) -> TableColumn:
@@ -126,8 +147,11 @@ def _field(file: Any, column: Any, chunks: Iterator[Any], location: Location, op
     if not is_vector(column.type):
         return TableColumn(column.name, left_out=why_left_out(column.type))
     length = getattr(getattr(column.type, "storage_type", column.type), "list_size", 0)
-    usual = length or sum(chunk.num_values for chunk in chunks) / max(1, file.metadata.num_rows)
+    counted = [] if length else list(chunks)
+    usual = length or sum(chunk.num_values for chunk in counted) / max(1, file.metadata.num_rows)
     _check_length(usual, column.name, location, options)
+    if usual == int(usual) and all(chunk.is_stats_set and chunk.statistics.null_count == 0 for chunk in counted):
+        length = int(usual)  # which spares decoding a page. Reading checks every vector against it
     for batch in (
         () if length else file.iter_batches(1 if usual > 4096 else 16, columns=[column.name], use_threads=False)
     ):

@@ -1,9 +1,9 @@
 """A Parquet file. A row group is streamed a few rows at a time, or read a few columns at a time if that holds less."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -13,13 +13,17 @@ import pyarrow as pa
 from pcastream.errors import DataError, quoted
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
-from pcastream.sources.formats.parquet.footer import Footer, opened, read_footer, text_bytes
+from pcastream.sources.formats.parquet.footer import Footer, chunk_bytes, opened, read_footer, text_bytes
 from pcastream.sources.shards.base import Block, FileShard, Layout, OpenOptions, Selection
 from pcastream.sources.shards.table import TableReader
+from pcastream.sources.shards.tensor import spans
 from pcastream.sources.storage.location import Location
+from pcastream.sources.storage.remembering import Fetch
 
 _SMALL_FOOTER = 1 << 19
 _BLOCK_BYTES = 4096  # that a block and its reader take
+_REQUEST_BYTES = 8 << 20  # of an object store, at a time
+_ARROWS_FIRST_READ = 1 << 16  # from the end of a file
 _MOST_STRAY_VALUES = 1 << 22  # fewer are read, so that the message can give the row
 
 
@@ -61,19 +65,53 @@ class _GroupReader:
                     yield self._converted(batch.slice(skipped, rows), first_row + skipped)
                 first_row += len(batch)
 
+    def fetch_columns(self, groups: list[int]) -> None:
+        """Ask for just the needed columns of these groups."""
+        needed = {self.table.fields[i].name for i in self.table.needed(self.selection)}
+        with opened(self.location, self.metadata) as file:
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in needed]
+            runs: list[list[int]] = []
+            for group, leaf in product(map(file.metadata.row_group, groups), leaves):
+                start, stop = chunk_bytes(group.column(leaf))
+                if runs and 0 <= start - runs[-1][1] < _REQUEST_BYTES // 16:
+                    runs[-1][1] = stop
+                else:
+                    runs.append([start, stop])
+        for start, stop in runs:
+            self.location.read("", start, stop - start)
+
     def _converted(self, batch: Any, first_row: int) -> Batch:
         name = quoted(self.location.name)
         return self.table.batch(batch, len(batch), self.selection, lambda row: f"row {first_row + row} of {name}")
+
+
+def _fetches(read: _GroupReader, groups: list[int], span: range, footer: range, share: float) -> Iterator[Fetch]:
+    """`span` is the groups' bytes, of which the needed columns take about `share`."""
+    if footer.stop <= _REQUEST_BYTES and 2 * len(span) >= footer.start:
+        yield Fetch(read.location.read, footer.stop)
+    elif share < 1 / 3:
+        yield Fetch(partial(read.fetch_columns, groups), len(footer) + int(min(1, 2 * share) * len(span)))
+    else:
+        if read.metadata is None:
+            yield Fetch(partial(read.location.read, "", footer.start), len(footer))
+        for low, high in spans(span.start, span.stop, _REQUEST_BYTES):
+            yield Fetch(partial(read.location.read, "", low, high - low), high - low)
 
 
 class ParquetShard(FileShard):
     def __init__(self, location: Location, options: OpenOptions) -> None:
         super().__init__(location)
         self._options, self._cell_bytes = options, dict[int, float]()
+        self._found: Footer | None = None
 
-    @cached_property
-    def _footer(self) -> Footer:
-        return read_footer(self.location, self._options)
+    @property
+    def _footer(self) -> Footer:  # not a cached_property, whose one lock in Python 3.11 would have shards take turns
+        self._found = self._found or read_footer(self.location, self._options)
+        return self._found
+
+    def fetch_metadata(self) -> None:
+        super().fetch_metadata()
+        self._found = self._footer
 
     @property
     def schema(self) -> Schema:
@@ -121,6 +159,7 @@ class ParquetShard(FileShard):
             by_column=len(fields) > 8,
             longest=footer.longest_group,
             extra_bytes=extra_bytes,
+            fetched=int(np.diff(footer.group_bytes).max(initial=0)) if self.is_remote else 0,
         )
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
@@ -138,5 +177,14 @@ class ParquetShard(FileShard):
             # A round ends before the footers of too many files are alive.
             held = footer.parsed_bytes if metadata and last == len(edges) - 1 else _BLOCK_BYTES
             if high > low:
-                yield Block(max(low, start), high, partial(read, list(range(first, last)), low, start), held)
+                groups = list(range(first, last))
+                fetches = self._fetches(read, groups) if self.is_remote else None
+                yield Block(max(low, start), high, partial(read, groups, low, start), held, fetches=fetches)
             first = last
+
+    def _fetches(self, read: _GroupReader, groups: list[int]) -> Callable[[], Iterable[Fetch]]:
+        footer, size = self._footer, self._entry.size
+        needed = np.isin(footer.columns.leaf_owners, read.table.needed(read.selection))
+        span = range(int(footer.group_bytes[groups[0], 0]), int(footer.group_bytes[groups[-1], 1]))
+        tail = range(max(0, min(int(footer.group_bytes.max()), size - _ARROWS_FIRST_READ)), size)
+        return partial(_fetches, read, groups, span, tail, footer.page_bytes[needed].sum() / footer.page_bytes.sum())

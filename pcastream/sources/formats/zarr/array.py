@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,8 @@ from pcastream.sources.formats.zarr.codecs import CodecChain, Sharding, chunks_i
 from pcastream.sources.formats.zarr.metadata import Metadata, read_metadata
 from pcastream.sources.shards.tensor import Box, Tensor, absent_chunks
 from pcastream.sources.storage.buffers import buffer
-from pcastream.sources.storage.location import is_visible
+from pcastream.sources.storage.location import FileInfo, is_visible
+from pcastream.sources.storage.remembering import Fetch, concurrently
 from pcastream.stats import Array
 
 
@@ -115,17 +116,32 @@ class ZarrArray(Tensor):
     def _absence(self) -> Notice:
         return absent_chunks(self.name, widened(np.array([self.fill]))[0] if self.dtype == BFLOAT16 else self.fill)
 
-    def _chunks(self, box: Box) -> Iterator[tuple[tuple[int, ...], "Array | None"]]:
+    def _key(self, at: tuple[int, ...]) -> str:
+        return self._prefix + self._separator.join(map(str, at or (0,))) if at or self.is_v2 else "c"
+
+    def _objects(self, box: Box) -> Iterator[tuple[str, tuple[int, ...], Box]]:
+        """Each stored chunk or shard that meets a box: its key, its first corner and the part of it in the box."""
         for at in chunks_in(box, self._outer):
-            key = self._prefix + self._separator.join(map(str, at or (0,)))
             corner = tuple(i * size for i, size in zip(at, self._outer, strict=True))
-            fetch = partial(self.metadata.location.read, key if at or self.is_v2 else "c")
+            edges = zip(box, corner, self._outer, strict=True)
+            yield self._key(at), corner, tuple(slice(max(s.start - i, 0), min(s.stop - i, n)) for s, i, n in edges)
+
+    def fetches(self, box: Box) -> Iterator[Fetch]:
+        for key, _, inside in self._objects(box):
+            fetch = partial(self.metadata.location.read, key)
+            if self._sharding is None:
+                yield Fetch(fetch, self.chunk_bytes)
+            else:
+                chunks = sum(1 for _ in chunks_in(inside, self.chunks))
+                yield Fetch(partial(list, self._sharding.parts(fetch, inside)), chunks * self.chunk_bytes)
+
+    def _chunks(self, box: Box) -> Iterator[tuple[tuple[int, ...], "Array | None"]]:
+        for key, corner, inside in self._objects(box):
+            fetch = partial(self.metadata.location.read, key)
             try:
                 if self._sharding is None:
                     yield corner, self._decoded(fetch())
                     continue
-                edges = zip(box, corner, self._outer, strict=True)
-                inside = tuple(slice(max(s.start - i, 0), min(s.stop - i, size)) for s, i, size in edges)
                 for origin, data in self._sharding.parts(fetch, inside):
                     yield tuple(i + j for i, j in zip(corner, origin, strict=True)), self._decoded(data)
             except Error:
@@ -144,12 +160,19 @@ class ZarrArray(Tensor):
             self._seen = True
         return None if data is None else self._decode(data)
 
+    def _stored(self, depth: int) -> Iterable[FileInfo]:
+        if (location := self.metadata.location).can_list:
+            return location.walk(depth)
+        keys = [key for key, _, _ in self._objects(tuple(slice(0, size) for size in self.shape))]
+        entries = concurrently(lambda key: (location / key).stat(), keys)
+        return [entry._replace(key=key) for key, entry in zip(keys, entries, strict=True) if entry]
+
     def _list(self, axis: int) -> Array:
         """For each row of stored chunks, a sum of the hashes of their keys and versions."""
         counts = [-(-size // chunk) for size, chunk in zip(self.shape, self._outer, strict=True)] or [1]
         pattern = re.compile(re.escape(self._prefix) + re.escape(self._separator).join([r"(\d+)"] * len(counts)))
         sums: Counter[int] = Counter()
-        for key, _, version in self.metadata.location.walk(len(counts) + 1):
+        for key, _, version in self._stored(len(counts) + 1):
             if (match := pattern.fullmatch(key)) and (band := int(match[axis + 1])) < counts[axis]:
                 sums[band] += int.from_bytes(hashlib.blake2b(f"{key} {version}".encode(), digest_size=8).digest())
         return np.array([(band, total % 2**64) for band, total in sorted(sums.items())], np.uint64).reshape(-1, 2)
