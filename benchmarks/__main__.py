@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import fits, growing, http_load, soak, wide
+from benchmarks import fits, growing, http_load, latency, soak, wide
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "scaling": fits.scaling,
     "growing": growing.suite,
     "wide": wide.suite,
+    "latency": latency.suite,
     "http": http_load.suite,
     "soak": soak.suite,
 }

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +11,7 @@ import numpy as np
 import zarr
 
 from benchmarks import data
-from benchmarks.servers import running
 from benchmarks.timing import Bench, Result, table
-from tests.serving import free_port
 
 PEERS = {
     "plain Dask, float64": "plain_dask",
@@ -93,24 +89,6 @@ def layouts(bench: Bench) -> None:
     table("Layouts of 400,000 × 384", ["", "its own limit, s", "fit, s", "× limit"], rows)
 
 
-@contextmanager
-def _on_s3(store: Path) -> Iterator[str]:
-    import boto3
-
-    port, before = free_port(), os.environ.copy()
-    settings = {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret", "REGION": "us-east-1"}
-    os.environ |= {f"AWS_{name}": value for name, value in settings.items()}
-    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
-    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port):
-        client = boto3.client("s3", "us-east-1")
-        client.create_bucket(Bucket="bench")
-        for file in filter(Path.is_file, store.rglob("*")):
-            client.put_object(Bucket="bench", Key=f"x.zarr/{file.relative_to(store)}", Body=file.read_bytes())
-        yield "s3://bench/x.zarr"
-    os.environ.clear()
-    os.environ |= before
-
-
 def formats(bench: Bench) -> None:
     def row(name: str, n: int, p: int, path: Path | str, tenth: Path | None, **more: tuple) -> dict[str, Result]:
         results = bench.race(_with_limit(path, n, p) | ({"tenth": ("pcastream", tenth)} if tenth else {}) | more)
@@ -124,8 +102,6 @@ def formats(bench: Bench) -> None:
     for name, (_, n, p, _) in data.FORMATS.items():
         path, tenth = data.in_format(bench.folder, name), data.in_format(bench.folder, name, 10)
         beside[name] = row(name, n, p, path, tenth, **({"peer": ("scanpy", path)} if "AnnData" in name else {}))
-    with _on_s3(data.synthetic(bench.folder, "embed", 200_000)) as url:
-        row("Zarr on S3 (moto)", 200_000, 384, url, None)
     table("Formats", ["", "shape", "limit, s", "fit, s", "× limit", "MiB at a tenth of the rows", "MiB"], rows)
     ours, peer = (beside["AnnData, CSR at 5%"][label] for label in ("pcastream", "peer"))
     print(
