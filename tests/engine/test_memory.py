@@ -67,6 +67,11 @@ WRITERS = {
     "x.csv": lambda path, x: np.savetxt(path, x[:100_000], "%.6f", ","),
     "cells.zarr": lambda path, x: anndata.AnnData(sparse.csr_matrix(x * (x > 3.05))).write_zarr(path),
     "field.zarr/v": lambda path, x: write_field(path[:-2], x),
+    "x.nc": lambda path, x: xr.Dataset({"v": (("time", "x"), x)}).to_netcdf(
+        path, "w", "NETCDF3_64BIT", unlimited_dims="time"
+    ),
+    "x.h5ad": lambda path, x: anndata.AnnData(sparse.csr_matrix(x * (x > 3.05))).write_h5ad(path),
+    "x.feather": lambda path, x: pd.DataFrame({"v": list(x)}).to_feather(path, chunksize=12_000),
 }
 
 

@@ -1,8 +1,8 @@
-"""Arrow IPC that came in a request. What it declares is checked before any of it is decoded."""
+"""What Arrow IPC declares, before any of it is decoded: where its batches lie, and what a request would unpack to."""
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,9 @@ from pcastream.options import format_size
 _MOST_DECODED_BYTES = 1 << 28
 # Places in the FlatBuffers tables of Arrow's Message.fbs and File.fbs.
 _MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 1, 2, 3
+_MESSAGE_BODY_LENGTH, _BATCH_LENGTH = 3, 0
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
+_CONTINUATION = b"\xff" * 4
 
 
 def read_stream(data: bytes | memoryview) -> Any:
@@ -34,13 +36,22 @@ def read_stream(data: bytes | memoryview) -> Any:
     return table
 
 
-def _child(data: bytes, table: int, place: int) -> int | None:
-    """Where the table or vector lies that a field of a FlatBuffers table points to."""
+def _field(data: bytes, table: int, place: int) -> int | None:
+    """Where a field of a FlatBuffers table lies; None if it has its default."""
     vtable = table - struct.unpack_from("<i", data, table)[0]
     size, entry = struct.unpack_from("<H", data, vtable)[0], 4 + 2 * place
     if entry >= size or not (offset := struct.unpack_from("<H", data, vtable + entry)[0]):
         return None
-    return int(table + offset + struct.unpack_from("<I", data, table + offset)[0])
+    return int(table + offset)
+
+
+def _child(data: bytes, table: int, place: int) -> int | None:
+    """Where the table or vector lies that a field points to."""
+    return (at := _field(data, table, place)) and at + int(struct.unpack_from("<I", data, at)[0])
+
+
+def _number(data: bytes, table: int, place: int) -> int:
+    return int(struct.unpack_from("<Q", data, at)[0]) if (at := _field(data, table, place)) else 0
 
 
 def _structs(data: bytes, vector: int | None, words: int) -> Any:
@@ -68,6 +79,47 @@ def _messages(data: bytes | memoryview) -> Iterator[Any]:
     for place in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset in _structs(footer, _child(footer, struct.unpack_from("<I", footer)[0], place), 3)[:, 0]:
             yield pa.ipc.read_message(pa.py_buffer(data)[offset:])
+
+
+class StoredBatch(NamedTuple):
+    offset: int  # of its message
+    size: int
+    rows: int
+
+
+def _message_at(file: BinaryIO, offset: int) -> StoredBatch | None:
+    """None at the end of a stream. `rows` means nothing unless the message is a record batch."""
+    file.seek(offset)
+    if not (prefix := file.read(8)):
+        return None
+    marker, length = struct.unpack("<4sI", prefix)
+    if marker != _CONTINUATION or length > _MOST_DECODED_BYTES:
+        raise ValueError("a message does not start where it should")
+    if not length:
+        return None
+    message = struct.unpack_from("<I", metadata := file.read(length))[0]
+    size, header = (
+        8 + length + _number(metadata, message, _MESSAGE_BODY_LENGTH),
+        _child(metadata, message, _MESSAGE_HEADER),
+    )
+    return StoredBatch(offset, size, _number(metadata, header, _BATCH_LENGTH) if header and offset else 0)
+
+
+def stored_batches(file: BinaryIO) -> list[StoredBatch]:
+    """The record batches of a file or stream that has no dictionaries. It reads only their metadata."""
+    if file.read(6) == b"ARROW1":
+        file.seek(-10, 2)
+        file.seek(-10 - struct.unpack("<i", file.read(4))[0], 2)
+        footer = file.read()
+        offsets = _structs(footer, _child(footer, struct.unpack_from("<I", footer)[0], _FOOTER_BATCHES), 3)[:, 0]
+        found = [_message_at(file, offset) for offset in offsets.tolist()]
+        if None in found:
+            raise ValueError("its footer lists a batch that is absent")
+        return list(filter(None, found))
+    batches, last = list[StoredBatch](), _message_at(file, 0)  # the schema
+    while last and (last := _message_at(file, last.offset + last.size)):
+        batches.append(last)
+    return batches
 
 
 def unpacked_bytes(data: bytes | memoryview) -> int:

@@ -74,16 +74,25 @@ def test_a_file_that_is_cut_short_is_named(name):
             pcastream.fit(name)
 
 
-def test_an_arrow_file_longer_than_its_head():
+@pytest.mark.parametrize("form", ["file", "stream", "with a dictionary"])
+def test_an_arrow_file_longer_than_its_head(form):
     x = correlated(200_000, 4)
     x[:150_000, 0] = np.nan
-    pd.DataFrame(x, columns=list("abcd")).assign(id=np.arange(len(x))).to_feather("x.feather")
+    frame = pd.DataFrame(x, columns=list("abcd")).assign(id=np.arange(len(x)))
+    if form == "stream":
+        write_stream("x.feather", pa.table(frame), 700)
+    else:
+        (frame if form == "file" else frame.assign(kind=pd.Categorical(["k"] * len(x)))).to_feather("x.feather")
+    assert cli("fit", "x.feather", "--dry-run")["rows"] == (None if "dictionary" in form else len(x))
     with pytest.warns(UserWarning, match="dropped"):
         assert_fits(model := pcastream.fit("x.feather", exclude="id", missing="drop"), x[150_000:])
     pcastream.project(model, "x.feather", "scores.parquet", keep="id")
     assert pd.read_parquet("scores.parquet")["id"].tolist() == list(range(len(x)))
     with refused("row 0 of 'x.feather', column 'a'"):
         pcastream.fit("x.feather")
+    Path("x.feather").write_bytes(Path("x.feather").read_bytes()[:-5000])
+    with refused("'x.feather' is damaged"):
+        pcastream.fit("x.feather", columns="b,c")
 
 
 def test_an_array_is_named_by_its_path():

@@ -48,7 +48,7 @@ def _excel_cells(archive: zipfile.ZipFile, info: zipfile.ZipInfo, *, trusted: bo
         part = xml.read(1 << 20)
         rows, columns = _far_corner(_CORNER.findall(part)[:1])
         # The declared corner counts empty cells that have a style, so a far one says little.
-        if trusted and 0 < rows * columns <= info.file_size:
+        if trusted and rows * columns <= info.file_size:
             return rows * columns
         rows = columns = 0
         while part:
