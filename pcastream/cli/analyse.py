@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _VARIABLES_SHOWN, _COMPONENTS_SHOWN, _LOADINGS_SHOWN = 30, 6, 3
 _plot = click.option("--plot", metavar="FILE", help="Also draw it, in the format of the file's extension.")
 _out = click.option("--out", metavar="FILE", help="Write the whole table to a .csv, .tsv, .parquet or .arrow file.")
+_rows = click.option("--rows", metavar="SOURCE", help="Rows for the time series beside the maps. Default: the sample.")
 _k = click.option("--k", "-k", type=click.IntRange(1), help="Components to use. Default: all of the model's.")
 
 
@@ -41,12 +42,13 @@ def _analyse(
     as_json: bool,
     out: str | None = None,
     overwrite: bool = False,
+    rows: str | None = None,
     **options: Any,
 ) -> "Analysis | None":
     """Write the files that were asked for. Returns the analysis if it is still to be printed."""
     from pcastream.operations.analyses import Analyses
 
-    analyses = Analyses(open_store(), model, PatternOptions.parse(given(options)))
+    analyses = Analyses(open_store(), model, PatternOptions.parse(given(options)), rows=rows)
     found: Analysis = getattr(analyses, name)()
     if out is not None:
         from pcastream.disk.atomic import output_path
@@ -117,6 +119,7 @@ def biplot(**arguments: Any) -> None:
 
 @_describing
 @flags(PlotOptions)
+@_rows
 def loadings(**arguments: Any) -> None:
     """Show each variable's correlation with the components, its contribution to them, and its cos²."""
     if not (found := _analyse("loadings", **arguments)):
@@ -137,16 +140,17 @@ def loadings(**arguments: Any) -> None:
 
 @_describing
 @flags(PatternOptions)
+@_rows
 def patterns(**arguments: Any) -> None:
     """Show each variable against each standardised score, in the variable's own units."""
     if not (found := _analyse("patterns", **arguments)):
         return
     from pcastream.model.tables import component_names, formatted
 
-    answer = found.answer
+    answer, score = found.answer, "rotated score" if arguments["rotate"] else "score"
     values = answer.patterns[: None if arguments["k"] else _COMPONENTS_SHOWN]
     rows, heads = _largest(abs(values)), [component_names(len(values)), [f"{s:.1%}" for s in answer.pve[: len(values)]]]
-    click.echo(f"Model {answer.model}: the {answer.kind} of each variable with each standardised score\n")
+    click.echo(f"Model {answer.model}: the {answer.kind} of each variable with each standardised {score}\n")
     _print_variables(found.table(), rows, heads, [formatted(pattern[rows]) for pattern in values])
 
 
@@ -164,13 +168,14 @@ def regression(**arguments: Any) -> None:
 @click.argument("file", metavar="FILE.html")
 @model_flag
 @flags(ComponentOptions)
-def report(file: str, model: str | None, **options: Any) -> None:
+@_rows
+def report(file: str, model: str | None, rows: str | None, **options: Any) -> None:
     """Write one HTML file with the fit, its warnings, its plots and its tables."""
     from pcastream.operations.analyses import Analyses
 
     if Path(file).suffix.lower() not in (".html", ".htm"):
         raise OptionError("A report is HTML, so its file must end in .html. To choose the model, give --model.")
-    found, content = Analyses(open_store(), model, PatternOptions.parse(given(options))).report()
+    found, content = Analyses(open_store(), model, PatternOptions.parse(given(options)), rows=rows).report()
     _write(file, content)
     click.echo(f"Model {found}: wrote {printable(file)}", err=True)
 

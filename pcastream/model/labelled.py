@@ -6,6 +6,7 @@ import numpy as np
 
 from pcastream.errors import require
 from pcastream.model.tables import Table, component_names, variable_index
+from pcastream.rows.arrays import plain
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 
@@ -13,6 +14,10 @@ from pcastream.stats import Array
 class RowNames(NamedTuple):
     name: Any  # what they are called, if anything
     values: Any  # an array, or a pandas index
+
+    def as_plain(self) -> Array:
+        """As a sample holds them: numbers, and text for anything else."""
+        return plain(np.asarray(self.values))
 
     def as_index(self) -> Any:
         pandas = require("pandas", "fields")

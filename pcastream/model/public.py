@@ -21,7 +21,6 @@ from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.results import Diagnosis, Loadings, Regression, Scree, diagnosis_of, regression_of, scree_of
 from pcastream.model.state import ModelState
 from pcastream.options import COUNT, FLAG, ComponentOptions, PatternOptions, ResultOptions
-from pcastream.rows.arrays import plain
 from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
 from pcastream.stats import Array
@@ -540,7 +539,7 @@ class Model:
                 warn_all(notices, stacklevel=4)
             projector = Projector(self._state, ResultOptions(k=components.k, rotate=options.rotate))
             scores, names = self._apply(projector.scores, rows, {}, None, named=True)
-            points = Points(np.atleast_2d(scores), names and plain(np.asarray(names.values)), label, title)
+            points = Points(np.atleast_2d(scores), names and names.as_plain(), label, title)
         elif label is not None:
             raise OptionError("`label` goes with `rows`. To colour the fit's sample, fit with `label`.")
         return draw(plot, components, options, points, ax)

@@ -12,7 +12,7 @@ from pcastream.model.components import Components
 from pcastream.model.notices import model_notices
 from pcastream.model.plots import maps
 from pcastream.model.plots.choosing import render, rendered
-from pcastream.model.plots.scores import Points
+from pcastream.model.plots.scores import Drawn, Points
 from pcastream.model.results import (
     loadings_html,
     regression_html,
@@ -24,9 +24,10 @@ from pcastream.model.settings import plain_settings
 from pcastream.model.state import ModelState
 from pcastream.model.tables import Table, component_names, texts
 from pcastream.options import ModelSettings, PatternOptions
+from pcastream.rows.grid import Grid
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_EIGENVALUES, _VARIABLES, _COMPONENTS = 12, 30, 4  # the most of each that a table or a figure shows
+_EIGENVALUES, _VARIABLES, _CELLS, _NAMES, _COMPONENTS = 12, 100, 10, 12, 4  # the most of each that it shows
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 56rem; margin: 2rem auto;
   padding: 0 1rem; overflow-wrap: anywhere }
@@ -42,12 +43,13 @@ dl { display: grid; grid-template-columns: max-content auto; gap: 2px 1.5rem } d
 """
 
 
-def report(state: ModelState, k: int | None = None, rotate: str | None = None) -> bytes:
+def report(state: ModelState, k: int | None = None, rotate: str | None = None, rows: Drawn | None = None) -> bytes:
     """The parts that show rows or name the source are there only if the state has its sample."""
     components = Components.of(state, k, rotate) if rotate else Components.of(state, min(state.count(k), _COMPONENTS))
-    rows = "" if state.n is None else f"{state.n:,} rows of "
-    lead = f"{rows}{state.p:,} variables. The model keeps k = {state.k:,}, for {state.explained:.1%} of the variance."
-    sections = [*_fit(state), *_variance(components), *_components(components, rotate), *_regression(state, k)]
+    count = "" if state.n is None else f"{state.n:,} rows of "
+    lead = f"{count}{state.p:,} variables. The model keeps k = {state.k:,}, for {state.explained:.1%} of the variance."
+    sections = [*_fit(state), *_variance(components), *_components(components, rotate, rows)]
+    sections += _regression(state, k)
     return (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -73,7 +75,7 @@ def _fit(state: ModelState) -> Iterator[str]:
         "Source": notes.get("source"),
         "Variables": _some(variables.columns or []),
         "Updates": notes.get("updates"),
-        "Grid": grid and " × ".join(f"{size:,} {dim}" for dim, size in zip(grid.dims, grid.shape, strict=True)),
+        "Grid": grid and "; ".join(f"{name} {_axes(part)}".strip() for name, part, _ in grid.fields()),
         "Targets": _some(variables.targets),
         "Matrix": matrix if settings.center else f"{matrix} about zero, with no centring",
         "Method": "exact" if state.has_full_sums else f"iterative, to a residual of {state.spectrum.residual:.1e}",
@@ -83,8 +85,9 @@ def _fit(state: ModelState) -> Iterator[str]:
         if name not in ("center", "scale") and value != ModelSettings.declared()[name].default:
             facts[name] = _some(list(value)) if isinstance(value, tuple) else str(value)
     facts |= notes.get("options", {})
+    shown = {name.replace("_", " ").capitalize(): text for name, text in facts.items() if text}
     yield "<h2>The fit</h2><dl>"
-    yield from (f"<dt>{escape(name)}</dt><dd>{escape(str(text))}</dd>" for name, text in facts.items() if text)
+    yield from (f"<dt>{escape(name)}</dt><dd>{escape(str(text))}</dd>" for name, text in shown.items())
     yield "</dl><h2>Warnings</h2>"
     if warnings := [*notes.get("warnings", ()), *map(str, model_notices(state))]:
         yield f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in warnings)}</ul>"
@@ -94,9 +97,13 @@ def _fit(state: ModelState) -> Iterator[str]:
         yield "<p>None.</p>"
 
 
+def _axes(grid: Grid) -> str:
+    return " × ".join(f"{size:,} {dim}" for dim, size in zip(grid.dims, grid.shape, strict=True))
+
+
 def _some(names: list[Any]) -> str:
-    more = f" and {len(names) - _VARIABLES:,} more" if len(names) > _VARIABLES else ""
-    return ", ".join(str(name)[:200] for name in names[:_VARIABLES]) + more
+    more = f" and {len(names) - _NAMES:,} more" if len(names) > _NAMES else ""
+    return ", ".join(str(name)[:200] for name in names[:_NAMES]) + more
 
 
 def _shares(values: Any) -> Any:
@@ -116,25 +123,23 @@ def _variance(components: Components) -> Iterator[str]:
         yield Table({"rotated": texts(component_names(components.k))}, rotated).to_html(np.arange(components.k))
 
 
-def _components(components: Components, rotate: str | None) -> Iterator[str]:
+def _components(components: Components, rotate: str | None, rows: Drawn | None) -> Iterator[str]:
     state, k, options = components.state, components.k, PatternOptions(components.k, rotate)
+    points = rows(components) if rows else Points.sampled(components) if state.sample else None
     if maps.has_maps(state):
         shown = list(range(min(k, _COMPONENTS)))
-        size = maps.figure_size(state, len(shown), with_series=state.sample is not None)
-        points = Points.sampled(components) if state.sample else None
+        size = maps.figure_size(state, len(shown), with_series=points is not None)
         drawn = rendered(lambda ax: maps.plot_maps(ax, components, points, shown, "covariance"), "svg", size)
         caption = "Each map is in the field's own units, for one standard deviation of its score. Grey has no data."
         yield f"<h2>Maps</h2>{_figure(drawn, caption)}<h2>Loadings</h2>"
     else:
-        if state.sample:
-            count = len(state.sample.positions)
-            rows = "the rows" if count == state.n else f"a sample of {count:,} rows"
-            caption = f"Points are {rows}. Arrows are variables, on the scale at the top."
-            yield f"<h2>Biplot</h2>{_figure(render('biplot', state, options, 'svg'), caption)}"
+        if points:
+            caption = "Points are rows. Arrows are variables, on the scale at the top."
+            yield f"<h2>Biplot</h2>{_figure(render('biplot', state, options, 'svg', lambda _: points), caption)}"
         caption = "How the variables relate to the leading components."
         yield f"<h2>Loadings</h2>{_figure(render('loadings', state, options, 'svg'), caption)}"
     yield "<p>A contribution is a variable's share of a component, in percent. cos2 is the reverse, as a fraction.</p>"
-    yield loadings_html(components.described(), 10 if maps.has_maps(state) else _VARIABLES, _COMPONENTS)
+    yield loadings_html(components.described(), _CELLS if maps.has_maps(state) else _VARIABLES, _COMPONENTS)
 
 
 def _regression(state: ModelState, k: int | None) -> Iterator[str]:

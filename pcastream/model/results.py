@@ -97,8 +97,8 @@ def regression_of(found: analysis.Regression, variables: Variables) -> Regressio
 def regression_html(regression: Regression, count: int) -> str:
     # Coefficients have units of their own, so each gets its own digits.
     table = table_of(regression)
-    columns = [(name, texts(f"{value:.5g}" for value in values)) for name, values in table.columns]
-    return Table(table.index, columns).to_html([*range(min(len(table) - 1, count)), len(table) - 1], which="Only")
+    columns = [(name, texts(f"{value:#.5g}" for value in values)) for name, values in table.columns]
+    return Table(table.index, columns).to_html([*range(min(len(table) - 1, count)), len(table) - 1], which="Showing")
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,7 +77,11 @@ class Table:
         spans = "".join(f'<th colspan="{len(group)}">{escape(heading)}</th>' for heading, group in groups.items())
         head = f"<tr>{'<th></th>' * len(self.index)}{spans}</tr>" if any(groups) else ""
         head += f"<tr>{_cells('th', [*self.index, *(name for name, _ in shown)])}</tr>"
-        columns = [formatted(values[rows]) for _, values in shown]
+        columns = [
+            formatted(values[rows], like=np.array([other[rows] for _, other in group]) if heading else None)
+            for heading, group in groups.items()
+            for _, values in group
+        ]
         body = "".join(
             f"<tr>{_cells('th', (str(level[row]) for level in self.index.values()))}{_cells('td', cells)}</tr>"
             for row, *cells in zip(rows, *columns, strict=True)
@@ -86,11 +90,12 @@ class Table:
         return f'<table class="dataframe">{caption}<thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
-def formatted(values: Array) -> list[str]:
-    """A column as text, with as many decimals in each number as give its largest about four digits."""
+def formatted(values: Array, like: "Array | None" = None) -> list[str]:
+    """A column as text, with as many decimals in each number as give its largest, or that of `like`, four digits."""
     if values.dtype.kind != "f":
         return ["" if value is None else str(value) for value in values.tolist()]
-    largest = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
+    like = values if like is None else like
+    largest = np.abs(like[np.isfinite(like)]).max(initial=0) or 1
     style = f"z,.{max(0, 3 - int(np.log10(largest)))}f" if 1e-3 <= largest < 1e9 else ".3e"
     return ["" if np.isnan(value) else format(value, style) for value in values.tolist()]
 

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pcastream.errors import Notice
 from pcastream.model import comparing
 from pcastream.model.components import Components
 from pcastream.model.labelled import by_variable, is_field
 from pcastream.model.notices import kaiser_notices
+from pcastream.model.projector import Projector
 from pcastream.model.results import regression_of, scree_of, table_of
 from pcastream.model.state import ModelState
 from pcastream.model.tables import Table, component_names
 from pcastream.operations import answers
-from pcastream.options import PatternOptions
+from pcastream.options import PatternOptions, ResultOptions
 from pcastream.rows.arrays import plain
 from pcastream.rows.variables import Variables
 from pcastream.workspace.models import ModelStore
+
+if TYPE_CHECKING:
+    from pcastream.model.plots.scores import Drawn, Points
 
 
 class Analysis(NamedTuple):
@@ -33,12 +38,17 @@ class Analyses:
     model: str | None
     options: PatternOptions
     shows_rows: bool = True
+    rows: str | None = None  # a source whose rows the plots show, in place of the sample
 
     def _state(self, *, sampled: bool) -> ModelState:
         return (self.store.get_with_sample if sampled and self.shows_rows else self.store.get)(self.model)
 
     def _components(self, *, sampled: bool = False) -> Components:
         return Components.of(self._state(sampled=sampled), self.options.k, self.options.rotate)
+
+    @property
+    def _drawn(self) -> "Drawn | None":
+        return None if self.rows is None else partial(_points, self.rows, self.options.rotate)
 
     def scree(self) -> Analysis:
         """It reads no p×p array."""
@@ -85,14 +95,14 @@ class Analyses:
         from pcastream.model.plots.choosing import render
 
         state = self._state(sampled=name not in ("scree", "regression"))
-        return state.id, render(name, state, self.options, form)
+        return state.id, render(name, state, self.options, form, self._drawn)
 
     def report(self) -> tuple[str, bytes]:
         """The model's id, and the HTML."""
         from pcastream.model.report import report
 
         state = self._state(sampled=True)
-        return state.id, report(state, self.options.k, self.options.rotate)
+        return state.id, report(state, self.options.k, self.options.rotate, self._drawn)
 
 
 def _sample(components: Components) -> Analysis:
@@ -103,6 +113,15 @@ def _sample(components: Components) -> Analysis:
     index = {"row": rows, "name": found.names, "label": found.labels}
     columns = list(zip(component_names(components.k), scores.T, strict=True))
     return Analysis(answer, lambda: Table({n: v for n, v in index.items() if v is not None}, columns), state.p)
+
+
+def _points(rows: str, rotate: str | None, components: Components) -> "Points":
+    from pcastream.model.plots.scores import Points
+    from pcastream.operations.in_memory import apply_to_source
+
+    projector = Projector(components.state, ResultOptions(components.k, rotate))
+    scores, names, _ = apply_to_source(projector.scores, rows, components.state, {}, None, named=True)
+    return Points(scores, names and names.as_plain())
 
 
 def _grid(variables: Variables) -> answers.GridAnswer | None:

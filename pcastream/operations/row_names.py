@@ -1,7 +1,8 @@
 """The names of a source's rows: its index, its dates, its cells' names, or a table's first column of text."""
 
+import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 
@@ -56,7 +57,9 @@ def names_at(source: Source, positions: Array, rows: int, cache: Cache | None = 
     if rows > _MOST_ROWS:
         return None
     with suppress(Error):  # names that cannot be read are no reason to lose a fit
-        beside = names_beside(source)
+        decodes_dates = source.identities and names_axis(source)  # and xarray warns of each unusual unit
+        with warnings.catch_warnings(action="ignore") if decodes_dates else nullcontext():
+            beside = names_beside(source)
         name = cache and f"names-{digest(key, beside and beside.fingerprint(None), positions.tolist())}"
         if cache and name and (entry := cache.read(name)):
             return entry[0]["names"] and np.fromiter(entry[0]["names"], object)

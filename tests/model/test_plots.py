@@ -1,6 +1,7 @@
 """The plots, and the sample behind the score plot."""
 
 import io
+from itertools import combinations
 from xml.etree import ElementTree
 
 import dask.array as da
@@ -8,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 
 import pcastream
@@ -77,6 +79,56 @@ def test_loadings_are_a_circle_for_few_variables_and_bars_for_many():
     assert len(pcastream.fit(correlated(100, 60)).plot_loadings().patches) == 30
 
 
+def overlaps(ax):
+    """The pairs of labels, and of a label and the legend, that cover each other once drawn."""
+    ax.figure.canvas.draw()
+    shown = [text for text in ax.texts if text.get_text() and text.get_visible()]
+    boxes = [artist.get_window_extent() for artist in (*shown, *filter(None, [ax.get_legend()]))]
+    return len(shown), [(a, b) for a, b in combinations(boxes, 2) if a.overlaps(b)]
+
+
+@pytest.mark.parametrize(("k", "size"), [(2, None), (1, None), (2, (4, 3))])
+def test_few_points_carry_their_names_and_no_labels_overlap(k, size):
+    frame = pd.DataFrame(correlated(50, 6), [f"State {i}" for i in range(50)], [f"measure {i}" for i in range(6)])
+    model, kinds = pcastream.fit(frame, k=k), np.arange(50) % 3
+    count, found = overlaps(model.plot_biplot(frame, label=kinds, ax=size and plt.subplots(figsize=size)[1]))
+    assert found == []
+    assert count >= 52 if size is None else 6 < count < 50  # a name with no room is left out
+    assert overlaps(model.plot_scores())[0] == 50
+    assert overlaps(model.plot_scores(pd.concat([frame, frame]))) == (0, [])
+
+
+def test_a_biplots_points_and_arrows_give_back_the_rows():
+    model = pcastream.fit(x := correlated(100, 5), k=2)
+    for rotate in (None, "varimax"):
+        ax = model.plot_biplot(rotate=rotate)
+        ax.figure.canvas.draw()
+        tips = np.array([text.xy for text in ax.texts if text.get_text()])
+        order = [int(text.get_text()) for text in ax.texts if text.get_text()]
+        scale = ax.child_axes[0].get_xlim()[1] / ax.get_xlim()[1]  # as a reader takes it from the top axis
+        assert_close(np.asarray(points(ax)) @ tips.T * scale, (model.reconstruct(model.project(x)) - model.mean)[:, order])
+
+
+def test_one_component_is_a_strip():
+    ax = pcastream.fit(x := correlated(300, 3), k=1).plot_scores()
+    assert_close(points(ax)[:, 0], pcastream.fit(x).project(x)[:, 0])
+    assert (ax.get_ylabel(), len(ax.get_yticks())) == ("", 0)
+    assert np.ptp(points(ax)[:, 1]) < 2
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_a_fields_maps_lie_beside_their_dated_series(calendar):
+    times = xr.date_range("1990-01-01", periods=48, freq="MS", calendar=calendar)
+    field = xr.DataArray(correlated(48, 12).reshape(48, 3, 4), {"time": times}, ("time", "lat", "lon"))
+    model = pcastream.fit(field, k=2, column_weights=list(range(1, 13)))
+    for rows in (None, field):
+        first_map, series, *_ = (ax := model.plot_loadings(rows)).child_axes
+        ax.figure.canvas.draw()
+        assert_close(first_map.collections[0].get_array(), model.patterns()[0])
+        assert_close(series.lines[-1].get_ydata(), model.project(field, whiten=True)[:, 0])
+        assert any(label.get_text().startswith("1992") for label in series.get_xticklabels())
+
+
 @tolerates("Left out")
 def test_names_stay_text(here):
     frame = pd.DataFrame(correlated(40, 4), columns=HOSTILE).assign(**{"$kind$": HOSTILE * 10})
@@ -86,7 +138,7 @@ def test_names_stay_text(here):
     assert "<script" not in model._repr_html_()
     frame.to_csv("x.csv", index=False)
     cli("fit", "x.csv", "--label", "$kind$")
-    for command in ("scree", "sample", "loadings"):
+    for command in ("scree", "sample", "loadings", "biplot", "patterns"):
         assert run(command, "--plot", "plot.svg").exit_code == 0
         assert not [node for node in ElementTree.parse("plot.svg").iter() if node.tag.endswith("script")]
 

@@ -28,7 +28,7 @@ def _pair(components: Components, options: PatternOptions) -> list[int]:
 
 def _size(plot: str, state: ModelState, count: int, points: scores.Points | None) -> tuple[float, float]:
     if plot == "biplot":
-        return (7.5, 6.5) if count == 2 else SIZE
+        return (7.5, 6.2) if count == 2 else (7, 5.2)
     if plot == "sample":
         return (7, 5.2 if count == 2 else 3)
     return maps.figure_size(state, count, with_series=bool(points or state.sample)) if maps.has_maps(state) else SIZE
@@ -62,11 +62,11 @@ def rendered(plot: Callable[[Any], Any], form: str, size: tuple[float, float] = 
     return drawn.getvalue()
 
 
-def render(plot: str, state: ModelState, options: PatternOptions, form: str) -> bytes:
+def render(plot: str, state: ModelState, options: PatternOptions, form: str, rows: scores.Drawn | None = None) -> bytes:
     if plot == "scree":
         return rendered(lambda ax: scree.plot_scree(state, ax=ax), form)
     if plot == "regression":
         return rendered(lambda ax: variables.plot_regression(axes_or_new(ax), state, options.k), form)
     components = Components.to_draw(state, options)
-    size = _size(plot, state, len(_pair(components, options)), None)
-    return rendered(lambda ax: draw(plot, components, options, None, ax), form, size)
+    count, points = len(_pair(components, options)), rows(components) if rows else None
+    return rendered(lambda ax: draw(plot, components, options, points, ax), form, _size(plot, state, count, points))

@@ -10,7 +10,7 @@ from matplotlib.transforms import Bbox
 
 from pcastream.model.components import Components
 from pcastream.model.labelled import all_cells
-from pcastream.model.plots.scores import Points
+from pcastream.model.plots.scores import Points, note_a_sample
 from pcastream.model.plots.style import COLOURS, FAINT, short
 from pcastream.model.state import ModelState
 from pcastream.rows.grid import Grid
@@ -50,8 +50,7 @@ def plot_maps(ax: Any, components: Components, points: Points | None, shown: lis
             spread = 1 if components.turn is not None else np.sqrt(components.variance[component]) or 1
             panel = _panel(ax, (len(fields) * width, bottom, 1, top), _AROUND_A_SERIES)
             _plot_series(panel, points.names, points.scores[:, component] / spread, not points.drawn_from)
-            if points.drawn_from:
-                panel.set_title(f"A sample of {len(points.scores):,} of {points.drawn_from:,}", fontsize=9, loc="right")
+            note_a_sample(panel, points)
 
 
 def _panel(ax: Any, corners: tuple[float, ...], margins: tuple[float, ...]) -> Any:
@@ -75,7 +74,9 @@ def _plot_map(panel: Any, grid: Grid, pattern: Array, title: str, kind: str) -> 
     layers = np.moveaxis(pattern, (rows, columns), (-2, -1))
     layers = layers.reshape(-1, *layers.shape[-2:])
     layer = layers[np.nansum(layers**2, (1, 2)).argmax()]
-    limit = 1 if kind == "correlation" else np.abs(np.nan_to_num(layer)).max() or 1
+    sizes = np.abs(layer[np.isfinite(layer)]) if np.isfinite(layer).any() else np.zeros(1)
+    # A few extreme cells, as along a coast, would leave the rest pale.
+    limit = 1 if kind == "correlation" else min(sizes.max(), 1.5 * np.quantile(sizes, 0.99)) or sizes.max() or 1
     along = [_coordinate(grid, axis) for axis in (columns, rows)]
     mesh = panel.pcolormesh(*along, layer, cmap="RdBu_r", vmin=-limit, vmax=limit, shading="nearest", rasterized=True)
     panel.set(facecolor="#bfbfbf")
@@ -84,7 +85,8 @@ def _plot_map(panel: Any, grid: Grid, pattern: Array, title: str, kind: str) -> 
     panel.set_ylabel(short(grid.dims[rows]), parse_math=False)
     if grid.dims[rows] not in grid.coords:
         panel.invert_yaxis()  # an image has its first row on top
-    panel.figure.colorbar(mesh, cax=panel.inset_axes((1.02, 0, 0.03, 1)), label=kind.title())
+    ends = "both" if sizes.max() > limit else "neither"
+    panel.figure.colorbar(mesh, cax=panel.inset_axes((1.02, 0, 0.03, 1)), label=kind.title(), extend=ends)
 
 
 def _coordinate(grid: Grid, axis: int) -> Array:

@@ -1,6 +1,7 @@
 """The score plot, and the biplot."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,12 @@ from matplotlib import colormaps
 
 from pcastream.errors import DataError
 from pcastream.model.components import Components
-from pcastream.model.plots.labels import Labels, draw_arrows
+from pcastream.model.plots.labels import Labels, draw_arrow, draw_arrows
 from pcastream.model.plots.style import COLOURS, FAINT, GREY, INK, legend, short
 from pcastream.stats import Array
 
-_MOST_NAMED, _MOST_ARROWS, _ARROWS_OF_MANY = 60, 20, 12
+_MOST_NAMED, _MOST_ARROWS, _ARROWS_OF_MANY = 60, 20, 15
+_LEAST_ANGLE = np.radians(10)
 _MOST_ELONGATED = 4  # past this ratio of the ranges, equal scales would flatten the points to a line
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly, with no random numbers
 
@@ -40,6 +42,14 @@ class Points:
         return cls(scores, sample.names, sample.labels, sample.label, None if n == len(scores) else n)
 
 
+Drawn = Callable[[Components], Points]  # gives other rows to draw than the sample
+
+
+def note_a_sample(ax: Any, points: Points) -> None:
+    if points.drawn_from:
+        ax.set_title(f"A sample of {len(points.scores):,} of {points.drawn_from:,} rows", fontsize=9, loc="right")
+
+
 def plot_scores(ax: Any, components: Components, points: Points, pair: list[int]) -> None:
     _name(Labels(ax), _scatter(ax, components, points, pair), points)
 
@@ -47,25 +57,24 @@ def plot_scores(ax: Any, components: Components, points: Points, pair: list[int]
 def plot_biplot(ax: Any, components: Components, points: Points, pair: list[int]) -> None:
     """A point's inner product with an arrow, read on the arrows' own scale, approximates its value there."""
     places, labels, state = _scatter(ax, components, points, pair), Labels(ax), components.state
-    weights = components.arrows[pair].T
-    shown = np.argsort(-np.linalg.norm(components.loadings[pair], axis=0), kind="stable")
-    shown = shown if state.p <= _MOST_ARROWS else shown[:_ARROWS_OF_MANY]
+    shown = _variables_shown(components.loadings[pair].T)
+    arrows, names = components.arrows[pair].T[shown], [state.variables.label(j) for j in shown]
     reach = np.abs(places[np.isfinite(places).all(1), : len(pair)]).max(0, initial=0)
     reach = np.where(reach > 0, reach, 1)
-    stretch = 0.85 * reach / np.maximum(np.abs(weights[shown]).max(0), 1e-9)
+    longest = np.abs(arrows).max(0)
+    stretch = 0.85 * reach / np.maximum(longest, 1e-3 * longest.max() or 1)
     if len(pair) == 2 and reach.max() < _MOST_ELONGATED * reach.min():
         stretch[:] = min(stretch.min() * 1.15, stretch.max())
         ax.set_aspect(1, adjustable="datalim")
-    tips, tails = weights[shown] * stretch, np.zeros((len(shown), 2))
-    if len(pair) == 1:  # each arrow has a line of its own, under the strip
-        tails[:, 1] = -1 - np.arange(len(shown)) * max(1, places[:, 1].max()) / 4
-        tips = np.column_stack([tips, tails[:, 1]])
-    ax.update_datalim([*tips * (1.2, 1), *tails])
-    ax.margins(0.1)
+    if len(pair) == 2:
+        room = 1 + min(0.6, 0.035 * max(len(short(name)) for name in names))  # for the names, beyond the tips
+        ax.update_datalim([*arrows * stretch * (room, 1.08), (0, 0)])
+        draw_arrows(ax, labels, arrows * stretch, names, INK)
+    else:
+        _arrows_under_a_strip(ax, labels, arrows[:, 0] * stretch, names, max(1, places[:, 1].max()) / 3)
     ax.autoscale_view()
-    draw_arrows(ax, labels, tails, tips, [state.variables.label(j) for j in shown], INK)
     _name(labels, places, points)
-    caption = "Loading" if len(shown) == state.p else f"Loading of the {len(shown)} longest of {state.p:,} variables"
+    caption = "Loading" if len(shown) == state.p else f"Loading ({len(shown)} of the {state.p:,} variables)"
     ax.secondary_xaxis("top", (lambda v: v / stretch[0], lambda v: v * stretch[0])).set_xlabel(caption)
     if len(pair) == 2:
         ax.secondary_yaxis("right", (lambda v: v / stretch[1], lambda v: v * stretch[1]))
@@ -73,10 +82,35 @@ def plot_biplot(ax: Any, components: Components, points: Points, pair: list[int]
             found.set_bbox_to_anchor((1.09, 1))  # past the ticks
 
 
+def _variables_shown(loadings: Array) -> list[int]:
+    """Longest first. Of many in a plane, only the longest in each direction, since a bundle's names cannot be read."""
+    lengths = np.linalg.norm(loadings, axis=1)
+    left = np.argsort(-lengths, kind="stable")
+    if len(left) <= _MOST_ARROWS or loadings.shape[1] == 1:
+        return left[: None if len(left) <= _MOST_ARROWS else _ARROWS_OF_MANY].tolist()
+    shown, left = list[int](), left[lengths[left] >= lengths.max() / 3]
+    while len(left) and len(shown) < _ARROWS_OF_MANY:
+        shown.append(best := int(left[0]))
+        left = left[loadings[left] @ loadings[best] < np.cos(_LEAST_ANGLE) * lengths[left] * lengths[best]]
+    return shown
+
+
+def _arrows_under_a_strip(ax: Any, labels: Labels, lengths: Array, names: list[str], step: float) -> None:
+    """Each arrow has a line of its own, with its name behind its tail."""
+    for place, (length, name) in enumerate(zip(lengths, names, strict=True)):
+        height, side = -1 - place * step, "right" if length >= 0 else "left"
+        draw_arrow(ax, (0, height), (length, height), INK)
+        text = ax.annotate(short(name), (0, height), (-4 if length >= 0 else 4, 0), textcoords="offset points")
+        text.set(ha=side, va="center", fontsize=9, parse_math=False)
+        ax.update_datalim([(length, height), (-length / 2, height - step / 2)])
+    labels.avoid(np.linspace((-abs(lengths).max(), -1), (abs(lengths).max(), -1), 60))
+
+
 def _name(labels: Labels, places: Array, points: Points) -> None:
-    labels.avoid(places)
-    if points.names is not None and len(places) <= _MOST_NAMED:
-        labels.add(places, points.names, color="#4a4f57", fontsize=7)
+    if len(places) <= _MOST_NAMED:
+        labels.avoid(places, named=points.names is not None)
+        if points.names is not None:
+            labels.add(places, points.names, color="#4a4f57", fontsize=7)
 
 
 def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -> Array:
@@ -86,13 +120,15 @@ def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -
     groups, texts = _groups(labels := [None if label != label else label for label in labels])
     places = np.column_stack([points.scores[:, component] for component in pair]).astype(np.float64)
     ax.set_xlabel(components.title(pair[0]))
+    note_a_sample(ax, points)
     for line in (ax.axvline, ax.axhline)[: len(pair)] if components.state.settings.center else ():
         line(0, color=FAINT, linewidth=0.8, zorder=0)
     if len(pair) == 2:
         ax.set_ylabel(components.title(pair[1]))
         ax.margins(0.08)
     else:
-        heights = groups.max(initial=0) - groups + 0.6 * (np.arange(count) * _GOLDEN % 1 - 0.5)
+        jitter = (places[:, 0].argsort().argsort() * _GOLDEN % 1 - 0.5) * (0.6 if texts else 1.1)
+        heights = groups.max(initial=0) - groups + jitter
         places = np.column_stack([places, heights])
         ax.update_datalim([(0, -0.7), (0, groups.max(initial=0) + 0.7)], updatex=False)
         ax.set_yticks([])

@@ -39,7 +39,7 @@ def _plot_circle(state: ModelState, tips: Array, ax: Any) -> None:
     ax.plot(np.cos(turn), np.sin(turn), color=GREY, linewidth=0.8)
     ax.plot([-1, 1, np.nan, 0, 0], [0, 0, np.nan, -1, 1], color=FAINT, linewidth=0.8)
     names = [state.variables.label(column) for column in range(state.p)]
-    draw_arrows(ax, Labels(ax), np.zeros_like(tips), tips, names, COLOURS[0])
+    draw_arrows(ax, Labels(ax), tips, names, COLOURS[0])
     ticks = np.linspace(-1, 1, 5)
     ax.set(xlim=(-1.7, 1.7), ylim=(-1.15, 1.15), xticks=ticks, yticks=ticks, aspect=1)
 
@@ -51,5 +51,6 @@ def _plot_bars(state: ModelState, values: Array, series: list[str], measure: str
     bars = [ax.barh(places + i * height, row[top], height, color=COLOURS[i % 10]) for i, row in enumerate(values)]
     ax.set_yticks(places + 0.4 - height / 2, [short(state.variables.label(j)) for j in top], parse_math=False)
     ax.invert_yaxis()
+    ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_xlabel(measure if len(top) == state.p else f"{measure}: the {len(top)} largest of {state.p:,}")
     legend(ax, bars, list(map(short, series)))
