@@ -130,7 +130,8 @@ def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: b
     source
         Anything that `fit` takes, with the model's columns.
     out : path
-        Its name gives the format: .zarr, .parquet, .arrow, .npy, .csv or .tsv.
+        Its name gives the format: .zarr, .parquet, .arrow, .npy, .csv or .tsv. An h5ad file that exists,
+        or cells.zarr/obsm/X_pca, gets the scores, loadings and variances as scanpy keeps them.
     overwrite : bool
         Whether `out` may be replaced.
     **options

@@ -31,6 +31,7 @@ SIGNATURES = {
     "Workspace": "home=None",
     "Workspace.fit": "self, source, name='default', **options",
     "Workspace.model": "self, model='default'",
+    "Model.annotate": "self, adata, overwrite=False, **options",
     "Model.diagnose": "self, rows, k=None, alpha=0.01, *, contributions=True, **options",
     "Model.loadings": "self, k=None, rotate=None",
     "Model.patterns": "self, kind='covariance', k=None, rotate=None",

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from pcastream.disk.atomic import output_path
-from pcastream.errors import DataError, InputError, Notice, OptionError, quoted
+from pcastream.errors import ConflictError, DataError, InputError, Notice, OptionError, listed, quoted
+from pcastream.model.annotations import SCORES, annotations, keys_for
 from pcastream.model.components import Components
 from pcastream.model.file import load_model, save_model, write_model
 from pcastream.model.labelled import RowNames, as_maps, by_variable, is_field, labelled_rows, labelled_scores
@@ -21,6 +22,7 @@ from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.results import Diagnosis, Loadings, Regression, Scree, diagnosis_of, regression_of, scree_of
 from pcastream.model.state import ModelState
 from pcastream.options import COUNT, FLAG, ComponentOptions, PatternOptions, ResultOptions
+from pcastream.rows.arrays import is_a
 from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory
 from pcastream.stats import Array
@@ -384,6 +386,38 @@ class Model:
         result, names, notices = apply_to_source(function, rows, self._state, options, axis, named=named)
         warn_all(notices, stacklevel=4)
         return result, names
+
+    def annotate(self, adata: Any, overwrite: bool = False, **options: Any) -> None:
+        """Project `adata.X`, and set obsm["X_pca"], varm["PCs"] and uns["pca"] as scanpy does.
+
+        Parameters
+        ----------
+        adata : AnnData
+            Its genes are matched by name. Those that the model does not use get loadings of 0.
+        overwrite : bool
+            Whether those entries may be replaced.
+        **options
+            As in `project`, but for `align` and `labelled`.
+
+        Examples
+        --------
+        >>> import anndata
+        >>> model.annotate(adata := anndata.AnnData(x))
+        >>> adata.obsm["X_pca"].shape, adata.varm["PCs"].shape
+        ((100, 2), (4, 2))
+        """
+        if not is_a(adata, "anndata", "AnnData"):
+            raise InputError(f"Expected an AnnData, not {quoted(adata)}. For a stored one, use `pcastream.project`.")
+        if unsuited := [name for name in ("align", "labelled") if name in options]:
+            raise OptionError(f"`annotate` stores the model's own scores as an array, so leave out `{unsuited[0]}`.")
+        keys = {"obsm": SCORES, **keys_for(SCORES)}
+        present = [f"{slot}/{key}" for slot, key in keys.items() if key in getattr(adata, slot)]
+        if present and not FLAG("overwrite", overwrite):
+            raise ConflictError(f"The AnnData has {listed(present)} already. Give `overwrite` to replace it.")
+        projector, genes = Projector(self._state, ResultOptions.among(options)), tuple(map(str, adata.var_names))
+        found = annotations(projector, genes, adata.var.get("highly_variable"))
+        for slot, value in {"obsm": np.asarray(self.project(adata, **options)), **found}.items():
+            getattr(adata, slot)[keys[slot]] = value
 
     def refit(self, **options: Any) -> "Model":
         """A new model from the same sums. It reads no data.

@@ -22,6 +22,7 @@ from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
 from pcastream.options import TEXT, ProjectOptions, ReadOptions, ResultOptions
 from pcastream.rows.memory import Rows
+from pcastream.sinks.anndata import entry_of_obsm, write_into_anndata
 from pcastream.sinks.choosing import write_projections
 from pcastream.sinks.header import Header
 from pcastream.sources.columns.reading import read_whole
@@ -104,8 +105,9 @@ def write_projection(
     """Stream the results to a path, in the format of its name, or as CSV to an open file."""
     parsed, written, diagnosed = ProjectOptions.parse(options), 0, Counter[str]()
     projector, matched = Projector(state, parsed), MatchedSource(state, data, parsed, env)
+    in_anndata = entry_of_obsm(out) if isinstance(out, Path) else None
     if isinstance(out, Path):
-        _check_apart(out, matched.source)
+        _check_apart(in_anndata or out, matched.source)
     dim = None if isinstance(out, Path) and out.suffix.lower() == ".npy" else matched.keep_row_coordinate()
     header = Header(state.id, _empty(projector, list(matched.kept)), dim, matched.source.rows)
 
@@ -116,8 +118,12 @@ def write_projection(
             diagnosed.update(projection.diagnosed())
             yield projection
 
-    write_projections(out, header, counting(_projections(matched, projector)), overwrite=overwrite)
-    notices = warned(matched.notices + projector.notices)
+    parts, of_output = counting(_projections(matched, projector)), []
+    if in_anndata:
+        of_output = write_into_anndata(in_anndata, header, parts, projector, matched.source, overwrite=overwrite)
+    else:
+        write_projections(out, header, parts, overwrite=overwrite)
+    notices = warned(matched.notices + projector.notices + of_output)
     agreement = UNSET if projector.agreement is None else projector.agreement
     return WrittenAnswer(state.id, str(out), written, projector.k, dict(diagnosed) or UNSET, agreement, **notices)
 
@@ -134,7 +140,7 @@ def _check_apart(out: Path, source: Source) -> None:
         if Path(identity).is_relative_to(target) or target.is_relative_to(identity):
             raise OptionError("`out` would replace the source, or a part of it. Give another path.")
     folder = Path(source.family or os.devnull)
-    if folder in target.parents and not is_group(folder):
+    if folder in target.parents and folder.is_dir() and not is_group(folder):
         raise OptionError("`out` lies in the source's folder, where it would pass for data. Give another path.")
 
 

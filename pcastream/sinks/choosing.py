@@ -54,7 +54,7 @@ def write_projections(
         write_csv(out, header.empty.table(), map(Projection.table, projections))
         return
     if suffix not in _FILES and not (is_group(out.parent) or any(part.lower().endswith(".zarr") for part in out.parts)):
-        raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group.")
+        raise OptionError(f"`out` must end in .zarr, {', '.join(_FILES)}, or lie inside a Zarr group or an h5ad file.")
     if suffix == ".npy" and not header.empty.has_scores_only:
         raise OptionError("An NPY file holds scores alone. For `keep`, `diagnose` or `predict`, write another format.")
     check_free(out, overwrite=overwrite)

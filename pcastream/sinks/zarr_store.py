@@ -147,7 +147,7 @@ def group_version(path: Path) -> int | None:
         return None
 
 
-def _reconsolidate(out: Path) -> None:
+def reconsolidate(out: Path) -> None:
     """A reader that trusts a group's consolidated metadata would not see the new array."""
     for parent in out.absolute().parents:
         if not (version := group_version(parent)):
@@ -159,12 +159,9 @@ def _reconsolidate(out: Path) -> None:
 
 def _cells_of_anndata(out: Path) -> int | None:
     """The number of cells, if `out` is an entry of an AnnData store's obsm."""
-    path = out.absolute()
-    root = next((p for p in path.parents if is_group(p) and is_group(p / "obs") and is_group(p / "var")), None)
-    if root is None:
+    root = out.absolute().parent.parent
+    if out.absolute().parent.name != "obsm" or not all(is_group(root / part) for part in ("", "obs", "var")):
         return None
-    if path.parent != root / "obsm":
-        raise OptionError("Inside an AnnData store, scores go in obsm. Give a path such as cells.zarr/obsm/X_pca.")
     cells = zarr.open_group(root / "obs", mode="r", use_consolidated=False)
     index: Any = cells[str(cells.attrs.get("_index", "_index"))]
     return int((index if hasattr(index, "shape") else index["values"]).shape[0])
@@ -175,8 +172,6 @@ def write_scores(out: Path, header: Header, projections: Iterable[Projection]) -
     version: Any = group_version(out.parent) or (cells and group_version(out.parent.parent)) or 3
     attributes: dict[str, Any] = {MODEL_ATTRIBUTE: header.model, **empty.limits}
     if cells is not None:
-        if not empty.has_scores_only:
-            raise OptionError("An entry of obsm holds scores alone. Leave out `keep`, `diagnose` and `predict`.")
         attributes |= {"encoding-type": "array", "encoding-version": "0.2.0"}
     if odd := [name for name in empty.kept if "/" in name or name.startswith((".", "__")) or name == "zarr.json"]:
         raise OptionError(f"A Zarr array cannot be named {quoted(odd[0])}. Rename the column, or write Parquet.")
@@ -195,7 +190,7 @@ def write_scores(out: Path, header: Header, projections: Iterable[Projection]) -
         if cells is not None and not group_version(out.parent):
             mapping: Any = {"encoding-type": "dict", "encoding-version": "0.1.0"}
             zarr.create_group(out.parent, zarr_format=version, attributes=mapping)
-    _reconsolidate(out)
+    reconsolidate(out)
 
 
 def _write_group(

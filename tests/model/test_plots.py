@@ -106,7 +106,9 @@ def test_a_biplots_points_and_arrows_give_back_the_rows():
         tips = np.array([text.xy for text in ax.texts if text.get_text()])
         order = [int(text.get_text()) for text in ax.texts if text.get_text()]
         scale = ax.child_axes[0].get_xlim()[1] / ax.get_xlim()[1]  # as a reader takes it from the top axis
-        assert_close(np.asarray(points(ax)) @ tips.T * scale, (model.reconstruct(model.project(x)) - model.mean)[:, order])
+        assert_close(
+            np.asarray(points(ax)) @ tips.T * scale, (model.reconstruct(model.project(x)) - model.mean)[:, order]
+        )
 
 
 def test_one_component_is_a_strip():
