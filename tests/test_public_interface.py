@@ -45,7 +45,7 @@ SIGNATURES = {
     "Model.reconstruct": "self, scores, whiten=False, *, labelled=False",
     "Model.refit": "self, **options",
     "Model.regression": "self, k=None",
-    "Model.save": "self, path",
+    "Model.save": "self, path, **options",
     "Model.scree": "self",
     "Model.update": "self, rows, **options",
 }
@@ -66,7 +66,7 @@ FLAGS = {
     "models list": "json",
     "models show": "model json",
     "models tag": "json",
-    "models export": "model overwrite json",
+    "models export": "model overwrite json k rotate whiten align normalize dtype",
     "models import": "name json",
     "models remove": "json",
     "models history": "json",

@@ -4,10 +4,20 @@ from typing import Any
 
 import click
 
-from pcastream.cli.arguments import json_flag, model_flag, name_flag, open_store, overwrite_flag
+from pcastream.cli.arguments import (
+    Command,
+    flags,
+    given,
+    json_flag,
+    model_flag,
+    name_flag,
+    open_store,
+    overwrite_flag,
+    with_former,
+)
 from pcastream.cli.printing import headline, print_json, print_table, printable, warn
 from pcastream.errors import quoted
-from pcastream.options import ModelSettings, format_size
+from pcastream.options import ModelSettings, ScoreOptions, format_size
 
 
 def _say(answer: Any, text: str, as_json: bool) -> None:
@@ -101,19 +111,24 @@ def rollback(name: str | None, to: str | None, as_json: bool) -> None:
     _say(answer, f"{answer.name} points at {answer.model}, and no longer at {answer.former}", as_json)
 
 
-@models.command()
+@models.command(cls=Command)
 @click.argument("arguments", metavar="[MODEL] FILE", nargs=-1, required=True)
 @model_flag
+@flags(ScoreOptions)
 @overwrite_flag
 @json_flag
-def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_json: bool) -> None:
-    """Write a model to an .npz FILE, or a field's maps to a .zarr store for xarray."""
+def export(arguments: tuple[str, ...], model: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+    """Write a model to an .npz FILE, its projection to .onnx, or a field's maps to a .zarr store for xarray.
+
+    The options of the scores are for ONNX, where --dtype is float32 unless given.
+    """
     from pcastream.operations.manage import export_model
 
     if len(arguments) > 2:
         raise click.UsageError("Give a model and one file.")
     model, out = arguments if len(arguments) == 2 else (model, arguments[0])
-    exported = export_model(open_store(), model, out, overwrite=overwrite)
+    exported, notices = export_model(open_store(), model, out, with_former(given(options)), overwrite=overwrite)
+    warn(map(str, notices))
     _say({"model": exported, "out": out}, f"Wrote model {exported} to {out}", as_json)
 
 

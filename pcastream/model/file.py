@@ -1,6 +1,7 @@
 """The model file. docs/formats.md describes it."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,7 +10,7 @@ import numpy as np
 from pcastream.disk import archive
 from pcastream.disk.atomic import atomic_file
 from pcastream.disk.hashing import content_hash
-from pcastream.errors import ModelFileError, ModelNotFoundError, listed, quoted
+from pcastream.errors import ModelFileError, ModelNotFoundError, OptionError, listed, quoted
 from pcastream.model.settings import unpack_settings
 from pcastream.model.state import ID_LENGTH, ModelState
 from pcastream.rows.variables import Variables
@@ -33,6 +34,11 @@ def write_model(state: ModelState, file: BinaryIO) -> None:
 def save_model(state: ModelState, path: Path) -> None:
     with atomic_file(path) as file:
         write_model(state, file)
+
+
+def check_no_export_options(options: Mapping[str, Any]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise OptionError(f"Only an .onnx file takes {listed(given)}, since any other holds the model as it is.")
 
 
 def load_model(file: Path | BinaryIO, what: str, most_bytes: int | None = None) -> ModelState:

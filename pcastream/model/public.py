@@ -14,7 +14,7 @@ from pcastream.disk.atomic import output_path
 from pcastream.errors import ConflictError, DataError, InputError, Notice, OptionError, listed, quoted
 from pcastream.model.annotations import SCORES, annotations, keys_for
 from pcastream.model.components import Components
-from pcastream.model.file import load_model, save_model, write_model
+from pcastream.model.file import check_no_export_options, load_model, save_model, write_model
 from pcastream.model.labelled import RowNames, as_maps, by_variable, is_field, labelled_rows, labelled_scores
 from pcastream.model.old_pickles import migrated
 from pcastream.model.projection import CHANGES, scores_in_order
@@ -455,8 +455,13 @@ class Model:
 
         return update_model(self, rows, options)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one .npz file at `path`. The file holds no rows of data.
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the model to one .npz file at `path`, or to an .onnx file its projection alone. Neither holds rows.
+
+        Parameters
+        ----------
+        **options
+            For ONNX: `k`, `whiten`, `rotate`, `align`, `normalize`, and `dtype`, which is float32 unless given.
 
         Examples
         --------
@@ -464,7 +469,13 @@ class Model:
         >>> pcastream.load("model.npz") == model
         True
         """
-        save_model(self._state, output_path(path))
+        if (out := output_path(path)).suffix.lower() == ".onnx":
+            from pcastream.model.onnx_file import save_onnx
+
+            warn_all(save_onnx(self._state, out, with_former(options)))
+        else:
+            check_no_export_options(options)
+            save_model(self._state, out)
 
     def plot_scree(self, *, pve: bool = True, ax: Any = None) -> Any:
         """Draw the scree, and return its matplotlib axes.

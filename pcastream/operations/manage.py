@@ -5,10 +5,11 @@ With `expected`, a name moves only if it points at one of those ids.
 
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from pcastream.errors import ConflictError, ModelNotFoundError, OptionError, listed, quoted
-from pcastream.model.file import load_model, save_model
+from pcastream.errors import ConflictError, ModelNotFoundError, Notice, OptionError, listed, quoted
+from pcastream.model.file import check_no_export_options, load_model, save_model
 from pcastream.model.public import Model, load, state_of
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import NamingAnswer
@@ -18,7 +19,7 @@ from pcastream.workspace.models import Idempotency, ModelStore, Move
 from pcastream.workspace.names import Pointer, checked_name, is_id
 
 # A model file may have any other name, but under one of these it would pass for something else.
-_OTHER_FORMATS = re.compile(r"\.([ct]sv|txt|json|parquet|arrow|npy|nc|h5|mat|xlsx|onnx|pkl|joblib|png|svg|html)")
+_OTHER_FORMATS = re.compile(r"\.([ct]sv|txt|json|parquet|arrow|npy|nc|h5|mat|xlsx|pkl|joblib|png|svg|html)")
 
 
 Expected = Collection[str] | None
@@ -74,21 +75,28 @@ def remove_model(store: ModelStore, model: str, expected: Expected = None) -> Na
     return NamingAnswer(removed, None) if is_id(model) else NamingAnswer(removed, model, removed)
 
 
-def export_model(store: ModelStore, model: str | None, out: str, *, overwrite: bool) -> str:
-    """Write the model's file, or to a .zarr store a field's maps. Returns its id."""
+def export_model(
+    store: ModelStore, model: str | None, out: str, options: Mapping[str, Any], *, overwrite: bool
+) -> tuple[str, list[Notice]]:
+    """Write the model's file, to .onnx its projection, or to a .zarr store a field's maps. Returns its id."""
     from pcastream.disk.atomic import output_path
     from pcastream.sinks.choosing import check_free
 
     state, path = store.get(model), output_path(out)
-    if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
+    if _OTHER_FORMATS.fullmatch(suffix := path.suffix.lower()):
         raise OptionError(
-            f"A model cannot be written as {path.suffix}. Give an .npz file, or .zarr for a field's maps."
+            f"A model cannot be written as {path.suffix}. Give an .npz or .onnx file, or .zarr for a field's maps."
         )
     check_free(path, overwrite=overwrite)
-    if path.suffix.lower() == ".zarr":
+    if suffix == ".onnx":
+        from pcastream.model.onnx_file import save_onnx
+
+        return state.id, save_onnx(state, path, options)
+    check_no_export_options(options)
+    if suffix == ".zarr":
         from pcastream.sinks.zarr_store import write_maps
 
         write_maps(path, Model(state))
     else:
         save_model(state, path)
-    return state.id
+    return state.id, []

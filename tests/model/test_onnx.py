@@ -1,0 +1,73 @@
+"""The ONNX export, run by onnxruntime."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import pcastream
+from helpers import assert_close, cli, cli_refusal, correlated, refused, store, tolerates
+
+pytestmark = [pytest.mark.usefixtures("here"), tolerates("Eigenvalues", "Missing values", "Rows dropped", "Cells left")]
+X = correlated(200, 6, offset=9).astype(np.float32)
+
+
+def run(rows):
+    onnx.checker.check_model("m.onnx", full_check=True)
+    return onnxruntime.InferenceSession("m.onnx").run(["scores"], {"rows": rows})[0]
+
+
+@pytest.mark.parametrize(
+    "fit", [{}, {"scale": True, "column_weights": [1, 2, 0, 1, 1, 3]}, {"center": False}, {"method": "iterative"}]
+)
+@pytest.mark.parametrize("options", [{}, {"k": 2, "whiten": True}, {"rotate": "varimax", "normalize": True}])
+def test_it_matches_project(fit, options):
+    model = pcastream.fit(X, k=3, **fit)
+    for dtype, tolerance in ((None, 2e-5), ("float64", 1e-13), ("float16", 1e-3)):
+        model.save("m.onnx", dtype=dtype, **options)
+        scores = run(X.astype(np.float64) if dtype == "float64" else X)
+        assert scores.dtype == (dtype or "float32")
+        assert_close(scores, model.project(X, **options), tolerance)
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("missing", ["mean", "drop"])
+def test_gaps_and_their_markers(missing, center):
+    x = X.copy()
+    x[0, 1], x[5, 2] = np.nan, -999.9
+    (model := pcastream.fit(x, k=2, missing=missing, center=center, na=-999.9)).save("m.onnx")
+    assert_close(run(x), model.project(x), 1e-6)
+
+
+def test_a_field_goes_in_whole_and_a_table_in_the_models_order():
+    field = X.reshape(200, 2, 3).copy()
+    field[:, 0, 1] = np.nan
+    (model := pcastream.fit(field, k=2)).save("m.onnx")
+    assert_close(run(field), model.project(field), 1e-6)
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    (model := pcastream.fit(frame, columns="e,b,a", targets="c")).save("m.onnx")
+    about = onnxruntime.InferenceSession("m.onnx").get_modelmeta().custom_metadata_map
+    assert about["pcastream_model"] == model.id
+    assert_close(run(frame[json.loads(about["columns"])].to_numpy()), model.project(frame), 1e-6)
+
+
+def test_a_large_mean_keeps_its_digits_or_is_refused():
+    (model := pcastream.fit(x := X + 3000)).save("m.onnx")
+    assert_close(run(x), model.project(x), 1e-6)
+    for x in (X.astype(float) + 1e7, X.astype(float) * 1e30, X.astype(float) * 1e-30):
+        with refused("Give `dtype` float64"):
+            (model := pcastream.fit(x)).save("m.onnx")
+        model.save("m.onnx", dtype="float64")
+        assert_close(run(x), model.project(x), 1e-12)
+
+
+def test_the_command_exports_an_aligned_projection():
+    cli("fit", store("old.zarr", X[:150]), "-k", 4, "--name", "old"), cli("fit", store("new.zarr", X), "-k", 4)
+    cli("models", "export", "default", "m.onnx", "--align", "old")
+    assert_close(run(X), cli("project", "new.zarr", "--align", "old")["scores"], 1e-6)
+    assert "Only an .onnx file takes 'k'" in cli_refusal("models", "export", "m.npz", "-k", 2)
+    with refused("Unknown option 'diagnose'"):
+        pcastream.fit(X).save("m.onnx", diagnose=True)
