@@ -6,7 +6,8 @@ Eight simulated sensors follow two hidden causes and drift slowly. Sensor 5 stic
 import os
 import sys
 import uuid
-from collections import Counter
+from itertools import compress
+from statistics import mode
 
 import httpx
 import numpy as np
@@ -26,12 +27,10 @@ with httpx.Client(base_url=sys.argv[1], headers={"Authorization": f"Bearer {key}
     # With a half-life the model forgets, and so follows the drift.
     client.post("/fit", json={"rows": readings(0, 500), "name": "plant", "k": 2, "half_life": 300}).raise_for_status()
     for batch in range(1, 61):
-        rows, asked = readings(batch, 50), {"model": "plant", "diagnose": True, "alpha": 0.001}
+        rows, asked = readings(batch, 50), {"model": "plant", "diagnose": True, "alpha": 0.001, "contributions": False}
         found = client.post("/project", json={"rows": rows} | asked).raise_for_status().json()
-        flagged = np.flatnonzero(found["outlier"])
-        if len(flagged) > 10:
-            causes = Counter(SENSORS[np.argmax(found["contributions"]["q"][i])] for i in flagged)
-            print(f"Batch {batch}: {len(flagged)} of 50 rows raised an alarm, mostly for {causes.most_common(1)[0][0]}")
+        if len(causes := list(compress(found["q_cause"], found["outlier"]))) > 10:
+            print(f"Batch {batch}: {len(causes)} of 50 rows raised an alarm, mostly for {mode(causes)}")
         if clean := [row for row, outlier in zip(rows, found["outlier"], strict=True) if not outlier]:
             once = {"Idempotency-Key": str(uuid.uuid4())}  # a retry would send the same key
             client.post("/update", json={"rows": clean, "name": "plant"}, headers=once).raise_for_status()

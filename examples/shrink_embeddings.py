@@ -1,4 +1,4 @@
-"""Shrink embeddings, and see how many true nearest neighbours survive at each k.
+"""Shrink embeddings for a vector database, and see how many true nearest neighbours survive at each k.
 
 Give the path of your own NPY file of vectors, or none to use scikit-learn's digits as stand-ins.
 """
@@ -11,25 +11,16 @@ from sklearn.datasets import load_digits
 import pcastream
 
 vectors = np.load(sys.argv[1], mmap_mode="r") if len(sys.argv) > 1 else load_digits().data
-queries, corpus = np.array(vectors[:200], float), np.array(vectors[200:50_000], float)
+# Centring changes inner products, so a search by cosine wants center=False.
+model, some = pcastream.fit(vectors, center=False), vectors[:50_000]
 
 
-def nearest(queries, corpus, inner_product):
-    closeness = queries @ corpus.T - (0 if inner_product else (corpus**2).sum(1) / 2)
-    return np.argsort(-closeness, axis=1)[:, :10]
+def nearest(k):
+    unit = model.project(some, k, normalize=True)
+    return np.argsort(-unit[:200] @ unit[200:].T)[:, :10]
 
 
-def recall(model, k, inner_product):
-    found = nearest(model.project(queries, k), model.project(corpus, k), inner_product)
-    truth = nearest(queries, corpus, inner_product)
-    return np.mean([np.isin(mine, true).mean() for mine, true in zip(found, truth, strict=True)])
-
-
-centred = pcastream.fit(sys.argv[1] if len(sys.argv) > 1 else vectors)
-# Centring keeps distances and changes inner products, so a search by inner product wants center=False.
-uncentred = centred.refit(center=False)
-
-print("Recall of the 10 nearest neighbours\n   k  distance  inner product  inner product, centred")
-for k in (centred.p // 16, centred.p // 8, centred.p // 4, centred.p // 2, centred.p):
-    found = recall(centred, k, False), recall(uncentred, k, True), recall(centred, k, True)
-    print("{:4d}  {:8.2f}  {:13.2f}  {:22.2f}".format(k, *found))
+print("   k  recall of the 10 nearest by cosine")
+for k in (model.p // 16, model.p // 8, model.p // 4, model.p // 2):
+    print(f"{k:4d}  {np.mean(list(map(np.isin, nearest(k), nearest(model.p)))):.2f}")  # all p keep every cosine
+pcastream.project(model, vectors, "small.parquet", True, k=k, vector="embedding", normalize=True, dtype="float16")

@@ -1,30 +1,20 @@
-"""Fit a sparse AnnData store on its highly variable genes, and put the scores back in it.
-
-The cells are simulated, with three types. It needs: pip install anndata
-"""
+"""Fit an h5ad file on its highly variable genes, and leave the results in it for scanpy. The cells are simulated."""
 
 import anndata
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 import pcastream
 
 rng = np.random.default_rng(0)
-kinds, rates = rng.integers(3, size=3000), np.full((3, 1000), 0.04)
-for kind in range(3):
-    rates[kind, 40 * kind : 40 * kind + 40] = 1.5  # its marker genes
-x = np.log1p(rng.poisson(rates[kinds]))
-cells = pd.DataFrame({"type": pd.Categorical.from_codes(kinds, ["B", "NK", "T"])}, [f"cell{i}" for i in range(3000)])
-genes = pd.DataFrame({"highly_variable": x.var(0) > np.quantile(x.var(0), 0.7)}, [f"gene{i}" for i in range(1000)])
-anndata.AnnData(sparse.csr_matrix(x), cells, genes).write_zarr("cells.zarr")
+kinds = rng.integers(3, size=3000)
+x = np.log1p(rng.poisson(np.where(np.arange(1000) // 40 == kinds[:, None], 1.5, 0.04)))  # 40 marker genes for each
+cells, genes = {"type": np.array(["B", "NK", "T"])[kinds]}, {"highly_variable": x.var(0) > np.quantile(x.var(0), 0.7)}
+anndata.AnnData(sparse.csr_matrix(x), cells, genes).write_h5ad("cells.h5ad")
 
-chosen = "cells.zarr/var/highly_variable"
-model = pcastream.fit("cells.zarr/X", columns=chosen, scale=True, label="type", k="gavish-donoho")
-pcastream.project(model, "cells.zarr/X", out="cells.zarr/obsm/X_pca", overwrite=True)
+chosen = "cells.h5ad/var/highly_variable"
+model = pcastream.fit("cells.h5ad", columns=chosen, scale=True, label="type", k="gavish-donoho")
+pcastream.project(model, "cells.h5ad", out="cells.h5ad")
 
-print(model)
-print("X_pca has shape", anndata.read_zarr("cells.zarr").obsm["X_pca"].shape)
-model.plot_scores()
-plt.savefig("cells.png")
+print(model, anndata.read_h5ad("cells.h5ad"), sep="\n")
+model.plot_scores().figure.savefig("cells.png")

@@ -14,7 +14,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import pcastream
-from helpers import ROOT, correlated, store
+from helpers import ROOT, assert_close, cli, correlated, store
 from pcastream.sklearn import PCA
 from serving import serving
 
@@ -46,7 +46,8 @@ def test_the_tutorial():
     for language, code in blocks("docs/tutorial.md"):
         output(*((sys.executable, "-c") if language == "python" else ("sh", "-ec")), code)
     assert pcastream.Workspace().model().k == 3
-    assert {path.stem for path in Path().glob("*.png")} == {"scree", "scores", "loadings"}
+    assert Path("biplot.png").exists()
+    assert "<h2>Regression" in Path("wine.html").read_text()
     predicted = pd.read_csv("predicted.csv")
     assert predicted.alcohol.corr(predicted.predicted_alcohol) > 0.6
 
@@ -73,19 +74,36 @@ def test_the_demo(here, home):
 
 
 def test_shrinking_embeddings():
-    *_, half, whole = (list(map(float, line.split())) for line in example("shrink_embeddings.py").splitlines()[2:])
-    assert min(half[1:3]) > 0.85
-    assert whole[2] > 0.98 > 0.6 > whole[3]
+    recalls = [float(line.split()[1]) for line in example("shrink_embeddings.py").splitlines()[1:]]
+    assert recalls == sorted(recalls)
+    assert recalls[0] < 0.6 < 0.85 < recalls[-1]
+    assert np.stack(pd.read_parquet("small.parquet").embedding).shape == (1797, 32)
+
+
+def test_the_page_on_embeddings():
+    rows = correlated(600, 32)
+    for name, part in (("docs", rows[:500]), ("more", rows[500:])):
+        pd.DataFrame({"id": range(len(part)), "embedding": list(part)}).to_parquet(f"{name}.parquet")
+    names = {"rows": rows}
+    for language, code in blocks("docs/embeddings.md")[:4]:  # the rest need faiss and torch
+        for line in code.splitlines() if language == "sh" else ():
+            cli(*line.split()[1:])
+        if language == "python":
+            exec(code, names)
+    assert_close(names["scores"], names["model"].project(rows, normalize=True), 1e-6)
+    assert_close(rows @ names["weight"].T + names["bias"], names["model"].project(rows))
 
 
 def test_el_nino():
     printed = example("el_nino.py")
-    assert float(re.search(r"index is ([\d.]+)\.", printed)[1]) > 0.9
+    assert "explains 49%" in printed
+    assert 0.9 < float(re.search(r"by ([\d.]+) K", printed)[1]) < 1.1
     assert "1998" in printed
 
 
 def test_single_cells():
-    assert "X_pca has shape (3000, 2)" in example("single_cell.py")
+    printed = example("single_cell.py")
+    assert all(text in printed for text in ("k=2", "obsm: 'X_pca'", "varm: 'PCs'", "uns: 'pca'"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
