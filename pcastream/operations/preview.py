@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from pcastream.model.labelled import is_field
 from pcastream.model.notices import model_notices
 from pcastream.model.settings import plain_settings
+from pcastream.model.state import ModelState
 from pcastream.operations.answers import model_shape, warned
-from pcastream.options import ModelSettings, SourceOptions
+from pcastream.options import FitOptions, ModelSettings, SourceOptions
 from pcastream.rows.arrays import plain
 from pcastream.rows.grid import Grid
 from pcastream.sources.conventions.anndata import is_anndata
@@ -18,7 +20,7 @@ from pcastream.sources.opening import open_node, open_source
 from pcastream.sources.shards.base import Extra, Selection
 from pcastream.sources.source import Source
 from pcastream.sources.storage.policy import PathPolicy
-from pcastream.stats.sample import shortened
+from pcastream.stats.sample import Sample, shortened
 from pcastream.stats.values import dense
 from pcastream.workspace.models import ModelStore
 
@@ -83,16 +85,37 @@ def _axes(grid: Grid | None) -> dict[str, dict[str, int]] | None:
     return {name: dict(zip(one.dims, one.shape, strict=True)) for name, one, _ in grid.fields()} if grid else None
 
 
-def preview_model(store: ModelStore, model: str | None) -> dict[str, Any]:
-    """A model's shape, names and warnings, and the settings that are not at their defaults."""
-    state, declared = store.get(model), ModelSettings.declared()
+def preview_model(store: ModelStore, model: str | None, *, shows_rows: bool) -> dict[str, Any]:
+    """A model's shape, names and warnings, and the settings that are not at their defaults.
+
+    With `shows_rows`, also what is kept with its sample, which may quote the data.
+    """
+    state, declared = (store.get_with_sample if shows_rows else store.get)(model), ModelSettings.declared()
     settings = {name: it for name, it in plain_settings(state.settings).items() if it != declared[name].default}
     if state.settings.column_weights is not None:
         settings["column_weights"] = True
     return model_shape(state, None) | {
         "names": store.names_of(state.id),
         "targets": state.variables.targets,
-        "grid": _axes(state.variables.grid),
+        "grid": _axes(state.variables.grid) if is_field(state.variables) else None,
         "settings": settings,
+        "sample": state.sample and _about_the_rows(state.sample, state),
         **warned(model_notices(state)),
     }
+
+
+def _about_the_rows(sample: Sample, state: ModelState) -> dict[str, Any]:
+    """`fit` has any uploaded `file` and the `options` that give this model again. Updates leave it unknown."""
+    notes = sample.notes or {}
+    fit = None if notes.get("updates") else notes.get("request")
+    if fit:
+        # A refit may have changed these since.
+        settings = state.settings
+        now = {"k": state.k, "variance": None, "scale": settings.scale, "center": settings.center}
+        now |= {"column_weights": None} if settings.column_weights is None else {}
+        declared = FitOptions.declared()
+        options = {
+            name: it for name, it in (fit["options"] | now).items() if name == "source" or it != declared[name].default
+        }
+        fit = fit | {"options": options}
+    return {"label": sample.label, "fit": fit, "updates": notes.get("updates"), "warnings": notes.get("warnings", [])}

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, OptionError
+from pcastream.model.components import Components
 from pcastream.model.projection import Projection
 from pcastream.model.projector import Projector
 from pcastream.model.public import Model, state_of
 from pcastream.operations.answers import warned
 from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
-from pcastream.options import ProjectOptions
+from pcastream.operations.row_names import is_numbering, names_axis, names_beside, names_position
+from pcastream.options import ComponentOptions, ProjectOptions
 from pcastream.rows.arrays import concatenated, plain
-from pcastream.sources.columns.reading import row_labels
 from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.source import Source
 from pcastream.stats import Array
 from pcastream.stats.sample import shortened
 
@@ -34,13 +37,16 @@ class ScoreTable:
     def __init__(
         self, model: Model, data: Any, options: Mapping[str, Any], label: str | None, env: Environment
     ) -> None:
-        state, parsed = state_of(model), ProjectOptions.parse(options)
+        # A projection refuses `rotate` beside a diagnosis, so the scores are turned afterwards.
+        state, parsed = state_of(model), ProjectOptions.parse({**options, "rotate": None})
         self._projector = Projector(state, parsed)
+        self._components = Components.of(state, parsed.k, ComponentOptions.among(options).rotate)
         self._matched = matched = MatchedSource(state, data, parsed, env)
-        self._headings = {_NAME: matched.source.shards[0].row_dim or _NAME, _LABEL: label or _LABEL}
-        names, labels = row_labels(matched.source), None
+        (heading, names), labels = _names(matched.source), None
         with suppress(OptionError):
             labels = ColumnResolver(matched.source, env.paths).column("label", label)
+        self._headings = {_NAME: heading or _NAME, _LABEL: label or _LABEL}
+        names = None if heading and heading == label else names
         matched.kept = {role: at for role, at in ((_NAME, names), (_LABEL, labels)) if at is not None}
 
     def projections(self) -> Iterator[Projection]:
@@ -48,7 +54,8 @@ class ScoreTable:
         start = 0
         for found, kept in self._matched.map(self._projector, self._projector.width):
             if count := len(found.scores):
-                yield replace(found, kept={_ROW: np.arange(start, start + count), **kept})
+                rows = np.arange(start, start + count)
+                yield replace(found, scores=self._components.turned(found.scores), kept={_ROW: rows, **kept})
             start += count
         if not start:
             raise DataError("There are no rows to project. Give some.")
@@ -71,6 +78,15 @@ class ScoreTable:
         return warned(self._matched.notices + self._projector.notices)
 
 
+def _names(source: Source) -> tuple[str | None, SideColumn | int | None]:
+    """The heading and the column of the rows' names. It may be a first column of text in which values repeat."""
+    beside = names_beside(source)
+    if beside and not is_numbering(next(iter(beside.parts(0)), np.arange(0))):
+        return names_axis(source), beside
+    position = names_position(source)
+    return None if position is None or not source.schema.names else source.schema.names[position], position
+
+
 class Overview:
     """What a chart needs of any number of rows: the counts, the first rows, the first flagged, and the peaks."""
 
@@ -90,7 +106,10 @@ class Overview:
         self._columns, self._limits = {name: values[kept] for name, values in columns.items()}, found.limits
 
     def answer(self) -> dict[str, Any]:
-        text = {role: shortened(plain(self._columns[role])) for role in (_NAME, _LABEL) if role in self._columns}
+        roles = [role for role in (_NAME, _LABEL) if role in self._columns]
+        text: dict[str, Any] = {role: shortened(plain(self._columns[role])) for role in roles}
+        if _NAME in text and len(set(map(str, text[_NAME]))) < len(text[_NAME]):
+            text[_NAME] = None  # they would not tell the rows apart
         return {"counts": dict(self._counts), **self._limits, **self._columns, **text}
 
 

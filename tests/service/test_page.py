@@ -1,10 +1,12 @@
 """The jobs that a user does on the web page, in Chromium."""
 
+import re
 import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from playwright.sync_api import expect
 
 import pcastream
@@ -100,6 +102,69 @@ def test_columns_are_picked_in_the_preview_and_a_target_is_predicted(table, page
     paste(page, "1 2 3")
     assert_shown(table_in(page, "#projected")['Predicted y, in "kg"'], [coefficients @ [1, 1, 2, 3]])
     assert_close(pd.read_csv(downloaded(page, "Download scores"))['predicted_y, in "kg"'], design @ coefficients)
+
+
+def test_named_rows_the_biplot_a_rotation_and_the_report(page, table, tmp_path):
+    table = table[VARIABLES].assign(land=[f"land {i}" for i in range(150)])[["land", *VARIABLES]]
+    table.loc[8] = [HOSTILE[:19], *(table[VARIABLES].mean() + 9 * table[VARIABLES].std())]
+    table.to_csv(path := tmp_path / "lands.csv", index=False)
+    fit(page, path, scale=True, k=2)
+    expect(page.locator("#scores .name").first).to_have_text(HOSTILE[:19])
+    page.locator("#scores .dot").nth(8).hover()
+    expect(page.locator("#hover")).to_contain_text(f"{HOSTILE[:19]}: PC1")
+    with page.expect_response("**/biplot?*") as drawn:
+        page.get_by_label("Kind of plot").select_option("Biplot")
+    assert drawn.value.ok
+    expect(page.locator("#picture")).to_have_attribute("alt", "Biplot")
+
+    paste(page, table.loc[[3]].to_csv(index=False))
+    page.get_by_label("Rotate by varimax").check()
+    scores = pd.read_csv(downloaded(page, "Download scores"), index_col="land")
+    assert list(scores.index) == list(table["land"])
+    assert_close(scores[["PC1", "PC2"]].cov(), np.eye(2))
+    correlations = table.set_index("land").corrwith(scores["PC1"])
+    expect(page.locator("#loadings-title")).to_have_text("Rotated loadings")
+    assert_shown(table_in(page, "#loadings")["Correlation"][VARIABLES], correlations)
+    expect(page.locator("#projected")).to_contain_text("Rotated PC1")
+    assert_shown(table_in(page, "#projected").loc["land 3", "Rotated PC1"], scores.loc["land 3", "PC1"])
+    assert_close(pd.read_csv(downloaded(page, "Download the plotted rows"))["PC1"], scores["PC1"])
+    assert list(pd.read_csv(downloaded(page, "Download the loadings")).iloc[:, 0]) == VARIABLES
+    report = downloaded(page, "Download report").read_text()
+    assert "lands.csv" in report
+    assert "varimax" in report
+
+
+def test_a_field_from_netcdf_and_a_sheet_of_a_workbook(page, table, tmp_path):
+    coords = {"time": pd.date_range("2000-01-01", periods=30, freq="MS"), "lat": [0, 60], "lon": [0, 10, 20]}
+    field = xarray.DataArray(correlated(30, 6).reshape(30, 2, 3), coords, name="sst")
+    field.to_netcdf(path := tmp_path / "sea.nc")
+    fit(page, path, k=2, column_weights="coslat")
+    expect(page.locator("#about")).to_contain_text("30 rows, 6 cells of 2 lat")
+    expect(page.get_by_role("img", name="Covariance, in the field's units")).to_be_visible()
+    expect(page.locator("#scores .name").first).to_have_text(re.compile(r"^200\d-\d\d-01$"))
+
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        table[:10].to_excel(book, sheet_name="trial", index=False)
+        table.to_excel(book, sheet_name="all", index=False)
+    fit(page, path, sheet="all", label="kind")
+    expect(page.locator("#about")).to_contain_text("150 rows, 5 variables")
+    assert list(pd.read_csv(downloaded(page, "Download scores"))["kind"]) == list(table["kind"])
+
+
+def test_a_model_that_a_program_stored_knows_its_data(server, page, table):
+    table.to_csv(server.data / "marked.csv", index=False)
+    server.answer("/fit", source="marked.csv", name="by-program", exclude=["y", "d"], label="kind", scale=True)
+    server.answer("/fit", model="by-program", scale=False, k=2)
+    open_model(page, "by-program")
+    expect(page.locator("#summary")).to_contain_text("marked.csv: 2 of 3 components")
+    expect(page.locator("#about")).to_have_text("150 rows, 3 variables · Leave out: 'y', 'd' · Colour by: 'kind'")
+    assert list(pd.read_csv(downloaded(page, "Download scores"))["kind"]) == list(table["kind"])
+
+    server.answer("/update", rows=[{"a": 1, "b": 2, "c": 3}], name="by-program")
+    open_model(page, "by-program")
+    expect(page.locator("#about")).to_contain_text("1 update since the fit")
+    press(page, "Download scores")
+    expect(page.locator("#result-error")).to_contain_text("cannot tell where all of this model's rows lie")
 
 
 def test_a_process_is_monitored(server, page, rng, tmp_path):
@@ -246,6 +311,9 @@ def test_with_keys_by_keyboard_under_a_prefix(browser, table, tmp_path):
         expect(page.locator("#summary")).to_contain_text("2 of 4 components")
         for hidden in ("#scores", "#k", "#save", "#download-scores", "#model-file", "#rows-form .source"):
             expect(page.locator(hidden)).to_be_hidden()
+        with page.expect_response("**/loadings?*x=2*"):
+            page.get_by_label("Component on the x axis").select_option("PC2")
+        assert "x.npy" not in downloaded(page, "Download report").read_text()
         paste(page, "1,2,3,4")
         expect(page.locator("#scores .new")).to_have_count(1)
         assert len(pd.read_csv(downloaded(page, "Download results"))) == 1

@@ -82,6 +82,18 @@ def test_pasted_rows_keep_their_empty_cells(page, tmp_path):
         expect(page.locator("#scores .new")).to_have_count(len(rows))
 
 
+def test_an_ambiguous_paste_is_asked_about(page, tmp_path):
+    X.add_prefix("row ", axis=0).to_csv(path := tmp_path / "named.csv")
+    fit(page, path, missing="mean", k=2)
+    for text, cause in {"1,2,3,4,\n5,6,7,8,": "ends in a separator", "1\t2,345\t3\t4": "Decimal mark"}.items():
+        page.get_by_label("Paste rows").fill(text)
+        press(page, "Project")
+        expect(page.locator("#rows-error")).to_contain_text(cause)
+    page.locator("#rows-reading [name=decimal]").select_option(",")
+    press(page, "Project")
+    np.testing.assert_allclose(shown_scores(page), scores_by_numpy(X, [[1, 2.345, 3, 4]], 2), rtol=1e-3)
+
+
 def test_a_pasted_header_of_years_is_no_row(page, tmp_path):
     years = X.set_axis(range(2001, 2005), axis=1)
     fit(page, written(years, tmp_path / "years.csv"), k=2)
@@ -89,6 +101,22 @@ def test_a_pasted_header_of_years_is_no_row(page, tmp_path):
         paste(page, text)
         expect(page.locator("#scores .new")).to_have_count(2)
         np.testing.assert_allclose(shown_scores(page), scores_by_numpy(X, [[1, 2, 3, 4], [5, 6, 7, 8]], 2), rtol=1e-3)
+    for text, cause in {"2001,2002,2003,2004": "no rows", "2011,2012,2013,2014\n1,2,3,4": "'2001'"}.items():
+        page.get_by_label("Paste rows").fill(text)
+        press(page, "Project")
+        expect(page.locator("#rows-error")).to_contain_text(cause)
+
+
+def test_each_name_of_one_model_keeps_its_own_colours(page, tmp_path):
+    path = written(X.assign(kind=["u", "v"] * 20, site=["north"] * 10 + ["south"] * 30), tmp_path / "sites.csv")
+    fit(page, path, label="kind", name="by-kind")
+    fit(page, label="site", name="by-site")
+    for name, groups in {"by-site": ["north", "south"], "by-kind": ["u", "v"]}.items():
+        open_model(page, name)
+        expect(page.locator("#legend button")).to_have_text(groups)
+    with new_results(page):
+        page.locator("#scree .target").nth(1).click()
+    expect(page.locator("#legend button")).to_have_text(["u", "v"])
 
 
 @pytest.mark.parametrize("way", ["an upload", "a source"])

@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -93,3 +94,12 @@ def test_a_netcdf_file_is_read_outside_the_servers_own_process(tmp_path):
         refusal(server.post("/page/overview", json={"source": "sea.nc/absent"}), 404, "no array 'absent'")
         assert not [one for one in psutil.Process(server.process.pid).memory_maps() if "h5py" in one.path]
         until(lambda: not psutil.Process(server.process.pid).children())
+
+
+def test_a_reader_that_crashes_is_a_refusal_and_the_server_lives_on(tmp_path, table):
+    with serving(tmp_path) as server, ThreadPoolExecutor() as pool:
+        table.to_feather(server.data / "table.arrow")
+        answer = pool.submit(server.post, "/page/preview", json={"source": "table.arrow"})
+        until(psutil.Process(server.process.pid).children)[0].kill()
+        refusal(answer.result(), 500, "may be damaged")
+        assert server.answer("/page/preview", source="table.arrow")["rows"] == 150

@@ -11,7 +11,7 @@ from pcastream import Model
 from pcastream.errors import OptionError
 from pcastream.operations.hosting import PathPolicy
 from pcastream.operations.preview import preview_model
-from pcastream.options import TEXT, ProjectOptions, SourceOptions, client_options
+from pcastream.options import TEXT, SourceOptions, client_options
 from pcastream_service.context import context_of
 from pcastream_service.problems import HttpError
 from pcastream_service.responses import json_response
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/page", include_in_schema=False)
 _READING_BYTES = 1 << 29  # the `memory` with which data is read
 _CLAIMED_BYTES = 1 << 26  # of the pool for answers, which so admits four reads at once
 _PREVIEW = ("source", "rows", *client_options(SourceOptions))
-_TABLE = ("source", "rows", "model", "label", *(name for name in client_options(ProjectOptions) if name != "keep"))
+_TABLE = (*_PREVIEW, "model", "label", "k", "rotate", "diagnose", "alpha", "predict")
 
 
 def _may_see_data(request: Request) -> bool:
@@ -40,7 +40,8 @@ def access(request: Request) -> Response:
 
 @router.get("/model")
 def model(request: Request) -> Response:
-    return json_response(preview_model(context_of(request).store, query_of(request, "model").get("model")))
+    store, name = context_of(request).store, query_of(request, "model").get("model")
+    return json_response(preview_model(store, name, shows_rows=_may_see_data(request)))
 
 
 async def _read(request: Request, kind: Kind) -> AsyncGenerator[bytes, None]:

@@ -1,20 +1,29 @@
 // What the page saves to the user's disk.
 
-import { askAbout, send, sendData } from "./api.js";
+import { askAbout, modelPath, send, sendData } from "./api.js";
 import { save } from "./dom.js";
 
-const fileName = (view, what) => `${view.savedAs ?? view.id}${what}`;
+const fileName = (view, what) => `${view.savedAs ?? view.id}-${view.rotation.rotate ? "rotated-" : ""}${what}`;
 
-export async function downloadAnswer(view, what, path, query, headers) {
-  save(await (await send("GET", path, query, { headers })).blob(), fileName(view, what));
+export async function downloadModel(view) {
+  save(await (await send("GET", modelPath(view.id, "/file"))).blob(), `${view.savedAs ?? view.id}.npz`);
 }
 
-// The results of every row of `data`, as CSV.
+export async function downloadReport(view) {
+  save(await (await view.fetch("report", view.rotation)).blob(), fileName(view, "report.html"));
+}
+
+// The whole table of a describing route.
+export async function downloadTable(view, path) {
+  save(await (await view.fetch(path, view.rotation, { Accept: "text/csv" })).blob(), fileName(view, `${path}.csv`));
+}
+
+// The results of every row of `data`.
 export async function downloadRows(view, what, data, query) {
-  const response = await sendData("page/scores", data, query);
+  const name = fileName(view, `${what}.csv`), response = await sendData("page/scores", data, query);
   const whole = await response.blob().catch(async () => {
     await askAbout("page/overview", data, query); // reads the same rows, and so meets and names any fault in them
     throw new Error("The download broke off, so nothing was saved. Try again, or use POST /project/bulk.");
   });
-  save(whole, fileName(view, what));
+  save(whole, name);
 }

@@ -1,10 +1,10 @@
-// The form's fields as a fit's options, and back.
+// Fields as options, and back. A `box` is the id of the element that holds them: the fit's form, unless given.
 
 import { byId } from "./dom.js";
 import { listed } from "./format.js";
 
 const fieldsIn = (id) => [...byId(id).querySelectorAll("[name]")];
-export const fieldFor = (name) => fieldsIn("options").find((field) => field.name === name);
+export const fieldFor = (name, box = "options") => fieldsIn(box).find((field) => field.name === name);
 
 export function labelOf(name) {
   const texts = [...(fieldFor(name)?.closest("label").childNodes ?? [])].filter((node) => node instanceof Text);
@@ -20,24 +20,24 @@ function splitList(text) {
 const joinList = (items) => items.map((item) => (/[",]|^\s|\s$/.test(item) ? `"${item.replaceAll('"', '""')}"` : item)).join(",");
 
 // Undefined for a field at its default.
-export function valueOf(name) {
-  const field = fieldFor(name);
+export function valueOf(name, box) {
+  const field = fieldFor(name, box);
   if (field.type === "checkbox") return field.checked === field.defaultChecked ? undefined : String(field.checked);
   const value = "list" in field.dataset ? splitList(field.value) : field.value;
   return value.length ? value : undefined;
 }
 
-export function setValue(name, value) {
-  const field = fieldFor(name);
+export function setValue(name, value, box) {
+  const field = fieldFor(name, box);
   if (field.type === "checkbox") field.checked = value === undefined ? field.defaultChecked : value === "true";
   else field.value = "list" in field.dataset ? joinList([value ?? []].flat()) : (value ?? "");
 }
 
-export const chosenOptions = () =>
-  Object.fromEntries(fieldsIn("options").map(({ name }) => [name, valueOf(name)]).filter(([, value]) => value));
+export const chosenOptions = (box = "options") =>
+  Object.fromEntries(fieldsIn(box).map(({ name }) => [name, valueOf(name, box)]).filter(([, value]) => value));
 
-export function setOptions(options) {
-  for (const { name } of fieldsIn("options")) setValue(name, options[name]);
+export function setOptions(options, box = "options") {
+  for (const { name } of fieldsIn(box)) setValue(name, options[name], box);
 }
 
 // Columns, counts and the like belong to one table. How to scale and what to do with gaps last.

@@ -1,4 +1,4 @@
-// Fits and refits: starting them, following their jobs, and remembering which data each model came from.
+// Fits and refits: starting them, following their jobs, and keeping their uploads for the downloads.
 
 import { amend, go } from "./address.js";
 import { ask, askAbout, ifMatch, refusal } from "./api.js";
@@ -7,19 +7,9 @@ import { counted } from "./format.js";
 import { reporting } from "./messages.js";
 
 const POLL = 200; // ms
-const ORIGINS = "pcastream-origins", MOST_ORIGINS = 200;
 const uploads = new Map(); // by the job that fitted each
 
 export const uploadOf = (job) => uploads.get(job);
-
-// A model does not say where its data lay, so this browser keeps that for the models that it has fitted.
-const origins = () => JSON.parse(localStorage.getItem(ORIGINS) ?? "[]");
-export const originOf = (model) => origins().find((origin) => origin.model === model) ?? {};
-
-function remember({ model, fit, file, options }) {
-  const others = origins().filter((origin) => origin.model !== model).slice(0, MOST_ORIGINS);
-  localStorage.setItem(ORIGINS, JSON.stringify([{ model, fit, file, options }, ...others]));
-}
 
 function showProgress({ job, state, rows_done: done, rows_total: total }) {
   byId("working").hidden = false;
@@ -36,9 +26,7 @@ const isActive = ({ state }) => state === "queued" || state === "running";
 // The address once its job has ended.
 function afterwards(state, job) {
   if (job.state !== "done") throw job.error ? refusal(job.error) : new Error("The fit was cancelled.");
-  const next = { ...state, job: undefined, fit: state.fit ?? job.job, model: job.result.model };
-  remember(next);
-  return next;
+  return { ...state, job: undefined, fit: state.fit ?? job.job, model: job.result.model };
 }
 
 // `data` is none for a refit. `former` is the id that the name must still point at.

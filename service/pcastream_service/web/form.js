@@ -2,7 +2,7 @@
 
 import { current, go } from "./address.js";
 import { byId } from "./dom.js";
-import { chosenOptions, forgetOptionsOfTheData, readingOptions, setOptions } from "./fields.js";
+import { chosenOptions, forgetOptionsOfTheData, setOptions } from "./fields.js";
 import { fitData } from "./fitting.js";
 import { clearErrors, reporting } from "./messages.js";
 import { DRAFT, mayTake } from "./models.js";
@@ -26,7 +26,7 @@ function previewSoon(open) {
   byId("options").hidden = !optionsAreFor;
   if (!picker.name) return;
   byId("preview").open = open;
-  timer = setTimeout(() => showPreview(picker, readingOptions(chosenOptions())), PAUSE_IN_TYPING);
+  timer = setTimeout(() => showPreview(picker, chosenOptions("reading")), PAUSE_IN_TYPING);
 }
 
 // After a reload or Back, the form is that of the fit on show.
@@ -53,5 +53,6 @@ async function fit() {
 }
 
 byId("fit-form").onsubmit = reporting("fit-error", fit);
-byId("reading").onchange = () => previewSoon(true);
+// A change event would come as Fit is being clicked, and the page would shift from under the pointer.
+byId("reading").oninput = () => previewSoon(true);
 byId("options").oninput = showRoles;

@@ -6,6 +6,10 @@ export const counted = (count) => count.toLocaleString("en");
 export const some = (count, noun) => `${counted(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const quoted = (name) => `'${name}'`;
 
+// A time is written as people write it, and a date without its midnight.
+export const rowName = (name) =>
+  String(name ?? "").replace(/^(\d{4}-\d\d-\d\d)T(\d\d:\d\d.*)/, (_, day, time) => (/^[0:.]+$/.test(time) ? day : `${day} ${time}`));
+
 export function listed(names, most = 12) {
   const shown = names.slice(0, most).map(quoted).join(", ");
   return names.length > most ? `${shown} and more` : shown;

@@ -41,7 +41,8 @@ const ERRORS = {
 };
 
 const OPTION = /`(\w+)`/g;
-const withLabels = (text) => text.replace(OPTION, (whole, name) => (labelOf(name) ? `“${labelOf(name)}”` : whole));
+const withLabels = (text) =>
+  text.replaceAll("'request body'", "the pasted text").replace(OPTION, (whole, name) => (labelOf(name) ? `“${labelOf(name)}”` : whole));
 
 export function showWarnings(list, notices = []) {
   const texts = notices.map(({ code, message, fields }) => (WARNINGS[code] ? WARNINGS[code](fields) : message));
@@ -50,11 +51,14 @@ export function showWarnings(list, notices = []) {
 
 export const wording = (error) => ERRORS[error.code] ?? withLabels(error.message);
 
+// The fields that an error may name, which are then unfolded.
+const FIELDS_FOR = { "fit-error": "options", "rows-error": "rows-reading" };
+
 export function showError(id, error) {
   if (error.name === "AbortError") return; // the page has moved on
   byId(id).textContent = wording(error);
-  if (id === "fit-error") {
-    for (const [, name] of error.message.matchAll(OPTION)) fieldFor(name)?.closest("details")?.setAttribute("open", "");
+  for (const [, name] of FIELDS_FOR[id] ? error.message.matchAll(OPTION) : []) {
+    fieldFor(name, FIELDS_FOR[id])?.closest("details")?.setAttribute("open", "");
   }
   byId(id).scrollIntoView({ block: "nearest" });
 }

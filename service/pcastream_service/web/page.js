@@ -2,6 +2,7 @@
 
 import { amend, current, onMove } from "./address.js";
 import { access, ask, askForKey, hasKey } from "./api.js";
+import { showAxes } from "./cards/axes.js";
 import { showLoadings } from "./cards/loadings.js";
 import { showNewRows } from "./cards/new_rows.js";
 import { showPicture } from "./cards/picture.js";
@@ -10,32 +11,28 @@ import { showScores } from "./cards/scores.js";
 import { showScree } from "./cards/scree.js";
 import { showSummary } from "./cards/summary.js";
 import { byId, html } from "./dom.js";
-import { follow, originOf } from "./fitting.js";
+import { follow } from "./fitting.js";
 import { restoreForm } from "./form.js";
 import { clearErrors, reporting, showError } from "./messages.js";
 import { listModels } from "./models.js";
 import { View } from "./view.js";
 
-const CARDS = [showSummary, showScree, showScores, showPicture, showLoadings, showRegression, showNewRows];
+const CARDS = [showSummary, showNewRows, showScree, showAxes, showScores, showPicture, showLoadings, showRegression];
 let view = null;
 let leaving = new AbortController();
 
 const drawCards = () => Promise.all(CARDS.map((show) => show(view)));
 
-// A model that is opened by its name alone, or from a file, gets its id and any data that this browser knows of.
-async function completed(state, signal) {
-  const { model } = await ask("GET", "page/model", { model: state.model ?? state.name }, { signal });
-  return { ...originOf(model), model };
-}
-
 async function show(state, signal) {
   if (state.job) return follow(state, signal).catch((error) => showError(access.write ? "fit-error" : "page-error", error));
-  if (!state.model && state.name) return amend(await completed(state, signal));
+  if (!state.model && state.name) return amend({ model: (await ask("GET", "page/model", { model: state.name }, { signal })).model });
   if (!state.model) return;
   view = await View.load(state, signal);
   byId("results").hidden = byId("preview").open = false;
+  // The address of a stored model gets the data and options of its fit, if the server knows them.
+  const known = !state.file && !state.options.source && view.model.sample?.fit;
+  const drawn = known ? amend(known) : drawCards();
   byId("summary").focus({ preventScroll: true });
-  const drawn = drawCards();
   if (!isBesideTheForm()) byId("results").scrollIntoView();
   else byId("summary").scrollIntoView({ block: "nearest" });
   await Promise.all([drawn, listModels()]);

@@ -5,6 +5,7 @@ import { counted, quoted } from "./format.js";
 
 const ROOM_FOR_THE_FORM = 1024;
 const mebibytes = (bytes) => `${counted(Math.round((10 * bytes) / 2 ** 20) / 10)} MiB`;
+const chooseAgain = (name) => new Error(`${quoted(name)} has changed since you chose it, or cannot be read. Choose it again.`);
 
 function areEqual(a, b) {
   const [first, second] = [new Uint8Array(a), new Uint8Array(b)];
@@ -17,19 +18,20 @@ export class Picker {
   #fileBox;
   #sourceBox;
   #bytes; // a promise of the file as it was when it was chosen
+  #changed; // the name of a file that must be chosen again
 
   // `onChange` is called when the user picks other data. A file that is dropped on `dropZone` counts too.
   constructor(form, dropZone, onChange) {
     this.#fileBox = form.querySelector(".drop input");
     this.#sourceBox = form.querySelector(".source input");
     const tookFile = () => {
-      this.#sourceBox.value = "";
+      this.#sourceBox.value = this.#changed = "";
       this.#bytes = this.#read();
       onChange();
     };
     this.#fileBox.onchange = tookFile;
     this.#sourceBox.oninput = () => {
-      this.#fileBox.value = "";
+      this.#fileBox.value = this.#changed = "";
       onChange();
     };
     dropZone.ondragover = dropZone.ondragleave = dropZone.ondrop = (event) => {
@@ -45,12 +47,12 @@ export class Picker {
 
   // The file's name or the source's path; empty if there is neither.
   get name() {
-    return this.#fileBox.files[0]?.name ?? this.#sourceBox.value.trim();
+    return this.#fileBox.files[0]?.name ?? (this.#changed || this.#sourceBox.value.trim());
   }
 
   // With no `source`, it clears both boxes.
   setSource(source = "") {
-    this.#fileBox.value = "";
+    this.#fileBox.value = this.#changed = "";
     this.#sourceBox.value = source;
   }
 
@@ -62,6 +64,7 @@ export class Picker {
   // Resolves to {source} or to {file}, a copy that no later edit can reach.
   async data() {
     const [file] = this.#fileBox.files;
+    if (this.#changed) throw chooseAgain(this.#changed);
     if (!file) return { source: this.name };
     if (file.size + ROOM_FOR_THE_FORM > access.max_body) {
       const sizes = `${quoted(file.name)} has ${mebibytes(file.size)}, and this server takes files of under ${mebibytes(access.max_body)}.`;
@@ -70,7 +73,10 @@ export class Picker {
     // After an edit, some browsers refuse to read the file, and others read the new bytes up to the old length.
     const [then, now] = [await this.#bytes, await this.#read()];
     if (then && now && areEqual(then, now)) return { file: new File([now], file.name) };
-    this.#fileBox.value = ""; // or choosing the same file would be no change
-    throw new Error(`${quoted(file.name)} has changed since you chose it, or cannot be read. Choose it again.`);
+    if (file === this.#fileBox.files[0]) {
+      this.#changed = file.name;
+      this.#fileBox.value = ""; // or choosing the same file would be no change
+    }
+    throw chooseAgain(file.name);
   }
 }

@@ -4,7 +4,7 @@ import { access, ask, send } from "./api.js";
 import { percent } from "./format.js";
 import { DRAFT } from "./models.js";
 
-const MOST_AXES = 50;
+const MOST_AXES = 50, MOST_ROTATED = 100;
 
 export class View {
   state; // the address
@@ -31,10 +31,19 @@ export class View {
     return name !== DRAFT && this.model.names.includes(name) ? name : null;
   }
 
-  // The name if it still points here, or else the id. One model may have other colours under each of its names.
+  // The name if it still points here, or else the id.
   async handle() {
     const { names } = await ask("GET", "page/model", { model: this.id }, { signal: this.signal });
     return names.includes(this.state.name) ? this.state.name : this.id;
+  }
+
+  get mayRotate() {
+    return this.model.k > 1 && this.model.k <= MOST_ROTATED;
+  }
+
+  // The options of the rotation that is chosen. It turns all the kept components, whichever are on show.
+  get rotation() {
+    return this.state.rotate && this.mayRotate ? { rotate: this.state.rotate, k: this.model.k } : {};
   }
 
   // The number of components that the plots offer.
@@ -48,35 +57,31 @@ export class View {
     return Number.isInteger(number) && number >= 1 && number <= this.axes ? number : Math.min(otherwise, this.axes);
   }
 
-  axisName = (number) => `PC${number}`;
-  axisTitle = (number, shares) => `${this.axisName(number)} (${percent(shares[number - 1])})`;
-  axisChoices = () => Array.from({ length: this.axes }, (_, i) => [i + 1, this.axisName(i + 1)]);
+  // The components on the plots' axes: two, or the only one.
+  get plotted() {
+    return this.axes > 1 ? [this.chosen("x", 1), this.chosen("y", 2)] : [1];
+  }
+
+  axisName = (number) => `${this.rotation.rotate ? "Rotated " : ""}PC${number}`;
+  axisChoices = () => Array.from({ length: this.axes }, (_, i) => [i + 1, `PC${i + 1}`]);
+  axisTitle = (number, shares) => `${this.axisName(number)}${shares ? ` (${percent(shares[number - 1])})` : ""}`;
+
+  // A response about this model. It is asked for by name while that points here, since each name has its own colours.
+  async fetch(path, query = {}, headers = {}) {
+    const about = (model) => send("GET", path, { model, ...query }, { headers, signal: this.signal });
+    const { name } = this.state, mayBeNamed = name && (!this.model || this.model.names.includes(name));
+    const named = mayBeNamed && (await about(name).catch(() => null));
+    return named && named.headers.get("PCAStream-Model") === this.id ? named : about(this.id);
+  }
 
   // Each answer is fetched once.
   get(path, query = {}, read = "json") {
     const key = JSON.stringify([path, query]);
     if (!this.#answers.has(key)) {
-      const answer = send("GET", path, { model: this.id, ...query }, { signal: this.signal }).then((response) => response[read]());
+      const answer = this.fetch(path, query).then((response) => response[read]());
       answer.catch(() => this.#answers.delete(key));
       this.#answers.set(key, answer);
     }
     return this.#answers.get(key);
-  }
-
-  // What names the model where its sample is wanted.
-  get sampled() {
-    return { model: this.model.names.includes(this.state.name) ? this.state.name : this.id };
-  }
-
-  // Null for a read key, and for a model that has no rows.
-  async sample() {
-    if (!access.data) return null;
-    try {
-      const query = { k: this.axes }, found = await this.get("sample", { ...query, ...this.sampled });
-      return found.model === this.id ? found : await this.get("sample", query);
-    } catch (error) {
-      if (error.code === "invalid_input") return null;
-      throw error;
-    }
   }
 }

@@ -1,18 +1,20 @@
 // New rows, pasted or from a file or a source: sending them to the model on show.
 
 import { askAbout } from "../api.js";
-import { byId } from "../dom.js";
+import { byId, html } from "../dom.js";
 import { downloadRows } from "../downloads.js";
-import { inWords, readingOptions } from "../fields.js";
+import { chosenOptions, inWords, setOptions } from "../fields.js";
+import { rowName } from "../format.js";
 import { clearErrors, reporting } from "../messages.js";
 import { pastedRows } from "../paste.js";
 import { Picker } from "../picker.js";
 import { showVerdict } from "./verdict.js";
 import { showScores } from "./scores.js";
 
-const form = byId("rows-form"), alike = byId("read-alike");
+const form = byId("rows-form");
 let view = null;
-let reading = new AbortController();
+let rotate; // the rotation that any new rows' scores have
+let request = new AbortController();
 
 const picker = new Picker(form, form.parentElement, () => {
   byId("rows").value = "";
@@ -25,10 +27,10 @@ byId("rows").oninput = () => {
 };
 
 function forget() {
-  reading.abort();
+  request.abort();
   clearErrors(form.parentElement);
   if (view.newRows) setRows(null);
-  showReadAlike();
+  describeReading();
 }
 
 function setRows(newRows) {
@@ -37,16 +39,21 @@ function setRows(newRows) {
   showScores(view);
 }
 
-function showReadAlike() {
-  const phrases = inWords(readingOptions(view.state.options));
-  alike.hidden = !phrases.length || !picker.name;
-  alike.lastElementChild.textContent = `Read it as the fitted data was (${phrases.join("; ")})`;
+// A paste has its own layout, whatever that of the fitted file.
+function reading() {
+  const { decimal, na, ...layout } = chosenOptions("rows-reading");
+  return { ...(decimal && { decimal }), ...(na && { na }), ...(picker.name && layout) };
+}
+
+function describeReading() {
+  byId("rows-reading-title").textContent = ["How to read them", ...inWords(reading())].join(" · ");
 }
 
 async function chosenRows() {
-  if (byId("rows").value.trim()) return pastedRows(byId("rows").value, view.model.columns);
-  if (!picker.name) throw new Error("Paste some rows, or choose a file, first.");
-  return { data: await picker.data(), options: alike.firstElementChild.checked ? readingOptions(view.state.options) : {} };
+  if (picker.name) return { data: await picker.data(), options: reading() };
+  if (!byId("rows").value.trim()) throw new Error("Paste some rows, or choose a file, first.");
+  const { data, options } = pastedRows(byId("rows").value, view.model);
+  return { data, options: { ...reading(), ...options } };
 }
 
 // The answer has a list for each field. This gives an object for each row.
@@ -54,31 +61,37 @@ function byRow(found, isPasted) {
   const fields = ["name", "label", "scores", "predictions", "t2", "q", "t2_cause", "q_cause", "outlier"].filter((field) => found[field]);
   return found.row.map((position, i) => {
     const row = isPasted ? position + 1 : position;
-    const called = String(found.name?.[i] ?? `${isPasted ? "Pasted" : "New"} row ${row}`);
+    const called = rowName(found.name?.[i]) || `${isPasted ? "Pasted" : "New"} row ${row}`;
     return { row, called, ...Object.fromEntries(fields.map((field) => [field, found[field][i]])) };
   });
 }
 
-async function project() {
+async function project({ scroll }) {
   forget();
-  const signal = AbortSignal.any([view.signal, (reading = new AbortController()).signal]), { n, settings, targets } = view.model;
-  const { data, options } = await chosenRows(), label = (await view.sample())?.label;
+  const signal = AbortSignal.any([view.signal, (request = new AbortController()).signal]), { n, settings, targets } = view.model;
+  const { data, options } = await chosenRows(), label = view.model.sample?.label;
   // The limits rest on the fit's mean and its number of rows.
   const diagnose = n !== null && settings.center !== false;
-  const query = { model: view.id, ...options, label, diagnose, alpha: byId("alpha").value, predict: targets.length > 0 };
-  byId("rows-working").textContent = "Reading the rows…";
-  const found = await askAbout("page/overview", data, query, { signal }).finally(() => byId("rows-working").replaceChildren());
+  const query = { model: view.id, ...options, ...view.rotation, label, diagnose, alpha: byId("alpha").value, predict: targets.length > 0 };
+  const note = html("span", {}, "Reading the rows…");
+  byId("rows-working").replaceChildren(note);
+  const found = await askAbout("page/overview", data, query, { signal }).finally(() => note.remove());
   setRows({ ...found, rows: byRow(found, "text" in data), labelName: label, alpha: Number(query.alpha) });
-  byId("download-rows").onclick = reporting("rows-error", () => downloadRows(view, "-new-rows.csv", data, query));
-  byId("verdict").scrollIntoView({ block: "nearest" });
+  byId("download-rows").onclick = reporting("rows-error", () => downloadRows(view, "new-rows", data, query));
+  if (scroll) byId("verdict").scrollIntoView({ block: "nearest" });
 }
 
 export function showNewRows(shown) {
-  view = shown;
+  if (shown !== view) setOptions(shown.state.options, "rows-reading");
+  const isTurned = shown === view && rotate !== shown.rotation.rotate;
+  [view, rotate] = [shown, shown.rotation.rotate];
+  if (isTurned && (view.newRows || byId("rows-working").hasChildNodes())) reporting("rows-error", () => project({ scroll: false }))();
   byId("rows").placeholder = view.model.columns?.slice(0, 12).join(",") ?? "";
-  showReadAlike();
+  describeReading();
   showVerdict(view);
 }
 
-form.onsubmit = reporting("rows-error", project);
+byId("rows-reading").append(...byId("reading").cloneNode(true).children);
+byId("rows-reading").oninput = forget;
+form.onsubmit = reporting("rows-error", () => project({ scroll: true }));
 byId("alpha").onchange = () => view.newRows && form.requestSubmit();

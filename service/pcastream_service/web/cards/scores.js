@@ -1,11 +1,12 @@
 // The score plot of the fit's sample, and of any new rows.
 
-import { amend } from "../address.js";
 import { access } from "../api.js";
 import { drawLegend } from "../charts/legend.js";
 import { drawScatter } from "../charts/scatter.js";
-import { byId, setChoices } from "../dom.js";
-import { counted, short, some } from "../format.js";
+import { byId } from "../dom.js";
+import { downloadTable } from "../downloads.js";
+import { counted, rowName, short, some } from "../format.js";
+import { reporting, showError } from "../messages.js";
 
 const NO_ROWS = { rows: [], scores: [] };
 
@@ -18,26 +19,30 @@ function caption({ model: { n }, newRows }, sample) {
 }
 
 export async function showScores(view) {
-  const { state } = view, sample = await view.sample();
-  if (view.signal.aborted || state !== view.state) return;
+  const { state, model, rotation } = view;
   byId("scores-card").hidden = !access.data && !view.newRows;
   if (byId("scores-card").hidden) return;
+  for (const id of ["scores", "legend", "hover", "scores-error"]) byId(id).replaceChildren();
+  Object.assign(byId("download-sample"), { hidden: !model.sample, onclick: reporting("scores-error", () => downloadTable(view, "sample")) });
+  const sample = await (model.sample && view.get("sample", { k: view.axes, ...rotation }).catch((error) => error));
+  if (view.signal.aborted || state !== view.state) return;
+  if (sample instanceof Error) showError("scores-error", sample);
+  else drawScores(view, sample);
+}
+
+function drawScores(view, sample) {
   // With one component, the rows are spread out in their order.
-  const axes = view.axes > 1 ? [view.chosen("x", 1), view.chosen("y", 2)] : [1];
-  for (const [i, id] of ["x", "y"].entries()) {
-    setChoices(byId(id), view.axisChoices(), axes[i]).onchange = () => amend({ [id]: byId(id).value });
-    byId(id).parentElement.hidden = axes.length === 1;
-  }
+  const axes = view.plotted;
   const point = (scores, row, called, label) => ({
     at: [...axes.map((axis) => scores[axis - 1]), row].slice(0, 2),
     about: `${called}${(label ?? null) === null ? "" : ` (${label})`}: ${axes.map((axis) => `${view.axisName(axis)} ${short(scores[axis - 1])}`).join(", ")}`,
   });
-  const { rows, scores, names, label, labels, pve = view.scree.pve } = sample ?? NO_ROWS;
+  const { rows, scores, names, label, labels, pve = view.rotation.rotate ? null : view.scree.pve } = sample ?? NO_ROWS;
   const titles = [...axes.map((axis) => view.axisTitle(axis, pve)), "Row"];
   const describe = (text) => (byId("hover").textContent = text);
   const draw = () => {
     const points = scores.map((found, i) => {
-      const { group, colour } = paint(i), name = String(names?.[i] ?? "");
+      const { group, colour } = paint(i), name = rowName(names?.[i]);
       return { ...point(found, rows[i], name || `Row ${rows[i]}`, labels?.[i]), name, colour, hidden: view.hiddenGroups.has(group) };
     });
     const added = (view.newRows?.rows ?? []).map((one) => ({ ...point(one.scores, one.row, one.called, one.label), isNew: true }));

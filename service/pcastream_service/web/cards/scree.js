@@ -4,7 +4,7 @@ import { access } from "../api.js";
 import { drawScree } from "../charts/scree.js";
 import { byId, html } from "../dom.js";
 import { fitData, refit } from "../fitting.js";
-import { reporting } from "../messages.js";
+import { reporting, showWarnings } from "../messages.js";
 import { DRAFT } from "../models.js";
 import { fittedData } from "./summary.js";
 
@@ -22,6 +22,7 @@ async function keep(view, k) {
 export function showScree(view) {
   const pick = (k) => reporting("scree-error", () => keep(view, k));
   drawScree(byId("scree"), view.scree, access.write ? (k) => pick(k)() : null);
+  showWarnings(byId("scree-warnings"), view.scree.notices);
   Object.assign(byId("k"), { value: view.model.k, max: view.model.p });
   byId("k-form").onsubmit = (event) => pick(Number(byId("k").value))(event);
   byId("suggested").replaceChildren(...Object.entries(view.scree.suggested).map(([rule, count]) => {

@@ -1,8 +1,9 @@
 // The heading: which data, options and model are on show, their warnings, and what can be done with them.
 
-import { access, ask, curlLine, modelPath } from "../api.js";
+import { amend } from "../address.js";
+import { access, ask, curlLine } from "../api.js";
 import { byId } from "../dom.js";
-import { downloadAnswer, downloadRows } from "../downloads.js";
+import { downloadModel, downloadReport, downloadRows } from "../downloads.js";
 import { inWords, readingOptions } from "../fields.js";
 import { uploadOf } from "../fitting.js";
 import { picker } from "../form.js";
@@ -20,14 +21,16 @@ export async function fittedData({ state: { fit, file, options } }) {
   if (file && picker.name === file) return picker.data();
   throw new Error(file
     ? `The page no longer has ${quoted(file)}. Choose it again under “Data”, and then try this again.`
-    : "A model does not keep its data. Give the data under “New rows”, and download the results there.");
+    : "The page cannot tell where all of this model's rows lie. Give the data under “New rows”, and download the results there.");
 }
 
-// The server keeps the last 200 jobs, so an old link may come without these.
+// A job has its warnings with their codes. The server keeps the last 200 jobs, and after that the messages alone.
 async function warningsOfTheFit(view) {
-  if (!view.state.fit || !access.write) return [];
-  view.job ??= ask("GET", `jobs/${encodeURIComponent(view.state.fit)}`, {}, { signal: view.signal }).catch(() => ({}));
-  return ((await view.job).result?.notices ?? []).filter(({ code }) => !OF_THE_COMPONENTS.includes(code));
+  const { state: { fit }, model: { sample }, signal } = view;
+  view.job ??= fit && access.write ? ask("GET", `jobs/${encodeURIComponent(fit)}`, {}, { signal }).catch(() => ({})) : {};
+  const { result } = await view.job;
+  if (!result) return (sample?.warnings ?? []).map((message) => ({ message }));
+  return (result.notices ?? []).filter(({ code }) => !OF_THE_COMPONENTS.includes(code));
 }
 
 // The column that colours the points is left out on purpose.
@@ -44,15 +47,18 @@ function naming({ id, savedAs, state: { name, from }, model: { names } }) {
   return `${others.length ? `The same model as ${listed(others)}.` : unsaved}${moved} Model ${id}.`;
 }
 
-function showActions(view, label) {
+function showActions(view) {
   const { model, savedAs, state } = view;
   const scores = async () => {
-    const query = { model: view.id, ...readingOptions(state.options), label, predict: model.targets.length > 0 };
-    await downloadRows(view, "-scores.csv", await fittedData(view), query);
+    const extras = { label: model.sample?.label, predict: model.targets.length > 0 };
+    await downloadRows(view, "scores", await fittedData(view), { model: view.id, ...readingOptions(state.options), ...view.rotation, ...extras });
   };
+  byId("rotate").checked = Boolean(view.rotation.rotate);
+  byId("rotate").parentElement.hidden = !view.mayRotate;
   const actions = {
     "download-scores": access.data && scores,
-    "download-model": () => downloadAnswer(view, ".npz", modelPath(view.id, "/file")),
+    "download-report": downloadReport,
+    "download-model": downloadModel,
     save: saveModel,
     rename: savedAs && renameModel,
     history: savedAs && showHistory,
@@ -64,7 +70,7 @@ function showActions(view, label) {
 }
 
 export async function showSummary(view) {
-  const { n, p, k, explained, grid, targets, settings, notices = [] } = view.model, { file, options } = view.state;
+  const { n, p, k, explained, grid, targets, settings, sample, notices = [] } = view.model, { file, options } = view.state;
   const data = file ?? options.source, title = data ?? view.savedAs ?? view.state.from;
   const explains = `${counted(k)} of ${some(p, "component")} explain${k === 1 ? "s" : ""} ${percent(explained)} of the variance`;
   byId("summary").textContent = title ? `${title}: ${explains}` : explains;
@@ -76,21 +82,20 @@ export async function showSummary(view) {
     ? curlLine("POST", "fit", { ...options, name: view.savedAs ?? DRAFT }, file)
     : curlLine("GET", "scree", { model: view.id });
 
-  const describe = (label) => {
-    const { source, k: _, label: __, ...asked } = options;
-    const size = `${n ? `${some(n, "row")}, ` : ""}${grid ? `${some(p, "cell")} of ${gridSize(grid)}` : some(p, "variable")}`;
-    const used = { ...settings, ...asked, ...(targets.length && { targets }), ...(label && { label }) };
-    byId("about").textContent = [size, ...inWords(used)].join(" · ");
-    showActions(view, label);
-  };
-  const warn = (more) => showWarnings(byId("warnings"), [...more, ...notices, ...(view.scree.notices ?? [])]);
-  describe(options.label);
+  const { source, k: _, label: __, ...asked } = options, label = sample?.label;
+  const size = `${n ? `${some(n, "row")}, ` : ""}${grid ? `${some(p, "cell")} of ${gridSize(grid)}` : some(p, "variable")}`;
+  const used = { ...settings, ...asked, ...(targets.length && { targets }), ...(label && { label }) };
+  const updated = sample?.updates ? [`${some(sample.updates, "update")} since the fit`] : [];
+  byId("about").textContent = [size, ...inWords(used), ...updated].join(" · ");
+  showActions(view);
+
+  const warn = (more) => showWarnings(byId("warnings"), [...more, ...notices]);
   warn([]);
-  const [sample, more] = await Promise.all([view.sample(), warningsOfTheFit(view)]);
-  if (view.signal.aborted) return;
-  if (sample) describe(sample.label);
-  warn(more.map((notice) => withoutTheLabel(notice, sample?.label)));
+  const more = await warningsOfTheFit(view);
+  if (!view.signal.aborted) warn(more.map((notice) => withoutTheLabel(notice, label)));
 }
+
+byId("rotate").onchange = () => amend({ rotate: byId("rotate").checked ? "varimax" : undefined });
 
 byId("copy").onclick = async () => {
   getSelection().selectAllChildren(byId("curl"));

@@ -48,7 +48,7 @@ function showRows(view, found, statistics) {
       ...(counts[name] ? [[`Cause of ${STATISTICS[name]}`, (row) => causeOf(found, row, name)]] : []),
     ]),
     ...view.model.targets.map((target, i) => [`Predicted ${target}`, (row) => row.predictions[i]]),
-    ...view.axisChoices().slice(0, SCORES_LISTED).map(([number, name]) => [name, (row) => row.scores[number - 1]]),
+    ...view.axisChoices().slice(0, SCORES_LISTED).map(([number]) => [view.axisName(number), (row) => row.scores[number - 1]]),
   ];
   const lines = rows.map((row) => Object.assign(columns.map(([, cell]) => cell(row)), { isFlagged: row.outlier }));
   showTable(byId("projected"), columns.map(([heading]) => heading), lines, { marked: (line) => line.isFlagged });
