@@ -32,7 +32,7 @@ def _point(store: ModelStore, state: ModelState, name: str, action: Action, expe
 
 
 def tag_model(store: ModelStore, model: str, name: str | None, expected: Expected = None) -> NamingAnswer:
-    return _point(store, store.get(model), checked_name(name), "tag", expected)
+    return _point(store, store.get_with_sample(model), checked_name(name), "tag", expected)
 
 
 def import_model(

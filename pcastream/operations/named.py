@@ -18,7 +18,8 @@ from pcastream.operations.merge import merge_models
 from pcastream.operations.population import fit_covariance
 from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
-from pcastream.options import ModelSettings, RunOptions
+from pcastream.options import FitOptions, ModelSettings, RunOptions, client_options
+from pcastream.sources.storage.location import Upload
 from pcastream.workspace.models import Idempotency, ModelStore, Move
 from pcastream.workspace.names import Pointer, checked_name, is_id
 
@@ -153,7 +154,20 @@ def _fit_notes(data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: _shown(value) for name, value in options.items() if value is not None and name not in told}
     if isinstance(weights := options.get("column_weights"), str):
         given["column_weights"] = weights[:_LONGEST_NOTE]
-    return {"source": _shown(data, "rows that were handed over"), "options": given}
+    source = _shown(data.name if isinstance(data, Upload) else data, "rows that were handed over")
+    return {"source": source, "options": given, "request": _request(data, options)}
+
+
+def _request(data: Any, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A fit as the web page can ask for it again; None unless it has one file or path, and plain options."""
+    declared = client_options(FitOptions)
+    given = {name: it for name, it in options.items() if name in declared and it is not None}
+    items = [item for value in given.values() for item in (value if isinstance(value, list | tuple) else [value])]
+    if len(items) > _LONGEST_NOTE or not all(isinstance(item, str | int | float) for item in items):
+        return None
+    if isinstance(data, Upload):
+        return {"file": data.name, "options": given}
+    return {"options": {"source": data, **given}} if isinstance(data, str) else None
 
 
 def _shown(value: Any, otherwise: str = "an array") -> str:

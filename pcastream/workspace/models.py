@@ -112,7 +112,7 @@ class ModelStore:
             return self.loaded(model) or self._remember(self.with_file(model, load_model))
 
     def get_with_sample(self, model: Any) -> ModelState:
-        return self._with_sample(self.get(model))
+        return self._with_sample(self.get(model), DEFAULT if model is None else model)
 
     def _remember(self, state: ModelState) -> ModelState:
         kept, room = {state.id: state}, _LOADED_BYTES
@@ -125,10 +125,11 @@ class ModelStore:
     def scree(self, model: Any) -> tuple[dict[str, Any], Scree]:
         return self.with_file(model, load_scree)
 
-    def _with_sample(self, state: ModelState) -> ModelState:
+    def _with_sample(self, state: ModelState, name: str) -> ModelState:
         """Add the model's sample. That holds rows of data, so it lies in the cache and not in the model's file."""
         try:
-            about = json.loads(self._sample_pointer(state.id).read_bytes())
+            latest = json.loads(self._sample_pointer(state.id).read_bytes())
+            about = latest.get("of_other_names", {}).get(name, latest)
             sample = self.cache.sample(about["rows"])
             more = {"label": about["label"], "notes": about.get("notes")}
             more |= {key: about.get(key) and np.fromiter(about[key], object) for key in ("labels", "names")}
@@ -223,12 +224,15 @@ class ModelStore:
         return None
 
     def _link_sample(self, state: ModelState, sample: Sample, name: str) -> None:
-        shared = sample.labels is None and set(self.names_of(state.id)) - {name}
-        if shared and self._with_sample(state.with_sample(None)).sample:
-            return  # another name has this model, perhaps with labels
+        """Names that share a model share its rows, but each keeps its own labels, row names and notes."""
         about: dict[str, Any] = {"rows": self.cache.put_sample(sample), "label": sample.label, "notes": sample.notes}
         for key in ("labels", "names", "row_numbers"):
             about[key] = None if (values := getattr(sample, key)) is None else values.tolist()
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            earlier = json.loads(self._sample_pointer(state.id).read_bytes())
+            own = earlier.pop("of_other_names", {})
+            others = {other: own.get(other, earlier) for other in self.names_of(state.id) if other != name}
+            about["of_other_names"] = others
         with atomic_file(self._sample_pointer(state.id), durable=False) as file:
             file.write(json.dumps(about).encode())
 
