@@ -17,6 +17,7 @@ from pcastream.model.state import ModelState
 from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outcome
 from pcastream.operations.merge import comparable_sums
+from pcastream.operations.row_names import names_at
 from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.opening import open_for
@@ -91,6 +92,9 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     )
     few = FactorMethod(new_rows)
     fit = (CovarianceMethod(new_rows) if few.most_rows is None else few).run(env.progress)[0].fit
+    if state.sample and state.sample.names is not None:
+        names = names_at(source, fit.sample.positions - new_rows.rows_before, fit.rows)
+        fit = replace(fit, sample=replace(fit.sample, names=names))
     notices = [*variables.matching_notices(source.schema), *resolver.notices, *counted(fit.counts)]
     notices += cluster_notices(source, options)
     if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:

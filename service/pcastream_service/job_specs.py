@@ -21,7 +21,7 @@ from pcastream.operations.hosting import (
     upload_format,
 )
 from pcastream.operations.named import NamedOperations
-from pcastream.operations.project import write_projection
+from pcastream.operations.project import with_stored_former, write_projection
 from pcastream.options import FLAG, TEXT, FitOptions, ProjectOptions, RunOptions, UpdateOptions, client_options
 from pcastream_service.limits import check_fitted_width
 from pcastream_service.submissions import Submission, check_known
@@ -147,7 +147,7 @@ def _bulk(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> 
     source, out = _one_of(given, ("source",))[1], _one_of(given, ("out",))[1]
     overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(spec.output, out)
     given.pop("model", None)
-    ProjectOptions.parse(options := given | spec.running)
+    ProjectOptions.parse(options := with_stored_former(given | spec.running, operations.store))
     check_free(path, overwrite=overwrite)
     if operations.env.quick:
         raise TooSlowError

@@ -3,6 +3,7 @@
 import io
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,3 +149,9 @@ def test_the_printed_loadings_are_aligned(here):
     assert len(set(map(len, lines))) == 1
     expected = [answer[name][i][3] for i in range(2) for name in ("correlation", "contribution", "cos2")]
     assert list(map(float, lines[-1].split()[1:])) == pytest.approx(expected, abs=0.005)
+
+
+def test_an_update_keeps_the_names_of_old_and_new_rows():
+    ax = pcastream.fit(FRAME[:30]).update(FRAME[30:]).plot_scores()
+    assert [text.get_text() for text in ax.texts] == NAMES
+    plt.close(ax.figure)

@@ -55,6 +55,8 @@ def test_compare_and_align(server, model, table):
     answer = server.answer("/project", rows=rows.tolist(), model="table", align="earlier")
     assert_close(answer["scores"], model.project(rows, align=earlier))
     assert 0.9 < answer["agreement"] < 1
+    written = server.answer("/project/bulk", source="x.zarr", out="aligned.npy", model="table", align="earlier")
+    assert written["agreement"] == answer["agreement"]
     refusal(server.get("/compare?a=earlier"), 422, "two models")
     earlier.save(path := server.data / "earlier.npz")  # a path is no name, wherever it leads
     assert server.post("/project", json={"rows": rows.tolist(), "align": str(path)}).status_code in (404, 422)
