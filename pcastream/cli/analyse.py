@@ -50,13 +50,14 @@ def _analyse(
 
     analyses = Analyses(open_store(), model, PatternOptions.parse(given(options)), rows=rows)
     found: Analysis = getattr(analyses, name)()
+    drawn = plot is not None and replace(analyses, model=found.answer.model).plot(name, Path(plot).suffix[1:].lower())
     if out is not None:
         from pcastream.disk.atomic import output_path
         from pcastream.sinks.choosing import write_table
 
         write_table(output_path(out), found.table().flat(), found.answer.model, overwrite=overwrite)
-    if plot is not None:
-        _write(plot, replace(analyses, model=found.answer.model).plot(name, Path(plot).suffix[1:].lower())[1])
+    if plot and drawn:
+        _write(plot, drawn[1])
     warn(getattr(found.answer, "warnings", None) or ())
     if as_json:
         print_json(found.answer)

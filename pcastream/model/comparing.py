@@ -88,7 +88,7 @@ def alignment(state: ModelState, former: ModelState, k: int, *, whiten: bool) ->
         total -= float(share * mean @ mean)
         total_before -= float(share * about_zero @ about_zero)
 
-    turn = procrustes(cross)
+    turn = procrustes(cross, own.axes[:, order] @ former.spectrum.first_axes(k).T)
     error = total + total_before - 2 * (turn * cross).sum()
     agreement = float(np.clip(1 - error / total_before, 0, 1)) if total_before > 0 else 0.0
     return Alignment(scales[:, None] * turn, mean_before - mean @ turn, agreement)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pcastream.stats import Array
+from pcastream.stats import EPS, Array
 
-_MOST_STEPS = 1000  # as in R
+_MOST_STEPS = 2000  # twice as many as R takes
+_STEPS_TO_A_CHECK = 50  # with few variables, the steps can swing from side to side of the maximum
 _TOLERANCE = 1e-14
-_MOST_RESTARTS = 10
 
 
 def varimax(loadings: Array) -> Array:
@@ -17,11 +17,17 @@ def varimax(loadings: Array) -> Array:
     lengths = np.linalg.norm(loadings, axis=0)
     varying = lengths > 1e-12 * lengths.max()  # a constant variable has no direction to normalise
     unit, turn = (loadings[:, varying] / lengths[varying]).T, np.eye(len(loadings))
-    for _ in range(_MOST_RESTARTS):
-        turn = _climbed(unit, turn)
-        if (better := _better_in_a_plane(unit @ turn)) is None:
+    reached = 0.0
+    for step in range(1, _MOST_STEPS + 1):
+        nearest, size = _nearest_to_the_gradient(unit, turn)
+        if is_climbing := size > max(reached * (1 + _TOLERANCE), _TOLERANCE):
+            turn, reached = nearest, size
+        if is_climbing and step % _STEPS_TO_A_CHECK:
+            continue
+        if (better := _better_in_a_plane(unit @ turn)) is not None:
+            turn, reached = turn @ better, 0.0
+        elif not is_climbing:
             break
-        turn = turn @ better
     rotated = turn.T @ loadings
     sizes = np.abs(rotated)
     largest = (sizes >= sizes.max(1, keepdims=True) * (1 - 1e-9)).argmax(1)
@@ -30,17 +36,12 @@ def varimax(loadings: Array) -> Array:
     return (turn * np.sign(rotated[np.arange(len(turn)), largest]))[:, order]
 
 
-def _climbed(unit: Array, turn: Array) -> Array:
-    """Step to the rotation that is nearest to the criterion's gradient, until that gains nothing."""
-    reached = 0.0
-    for _ in range(_MOST_STEPS):
-        rotated = unit @ turn
-        squares = rotated * rotated
-        left, sizes, right = np.linalg.svd(unit.T @ (rotated * (squares - squares.mean(0))))
-        if sizes.sum() <= max(reached * (1 + _TOLERANCE), _TOLERANCE):
-            break
-        turn, reached = left @ right, sizes.sum()
-    return turn
+def _nearest_to_the_gradient(unit: Array, turn: Array) -> tuple[Array, float]:
+    """The rotation that is nearest to the criterion's gradient, and that gradient's size, which grows to a limit."""
+    rotated = unit @ turn
+    squares = rotated * rotated
+    left, sizes, right = np.linalg.svd(unit.T @ (rotated * (squares - squares.mean(0))))
+    return left @ right, float(sizes.sum())
 
 
 def _better_in_a_plane(rotated: Array) -> "Array | None":
@@ -62,9 +63,15 @@ def _better_in_a_plane(rotated: Array) -> "Array | None":
     return turn
 
 
-def procrustes(cross: Array) -> Array:
-    """The orthogonal R that brings A @ R nearest to B, from their (k, k) cross products AᵀB."""
-    left, _, right = np.linalg.svd(cross)
+def procrustes(cross: Array, otherwise: Array) -> Array:
+    """The orthogonal R that brings A @ R nearest to B, from their (k, k) cross products AᵀB.
+
+    Along directions in which A or B has no variance, the cross products `otherwise` decide.
+    """
+    left, sizes, right = np.linalg.svd(cross)
+    if (free := sizes <= len(sizes) * EPS * sizes[0]).any():
+        first, _, second = np.linalg.svd(left[:, free].T @ otherwise @ right[free].T)
+        left[:, free] = left[:, free] @ first @ second
     return left @ right
 
 

@@ -105,6 +105,11 @@ def test_a_poor_alignment_warns_and_an_impossible_one_is_refused():
         old.project(OLD, align=3)
 
 
+def test_axes_without_variance_are_aligned_too():
+    few = pcastream.fit(OLD[:4])
+    assert_close(few.project(NEW, align=few), few.project(NEW))
+
+
 def test_the_commands_print_the_figures(here):
     cli("fit", store("old.zarr", OLD), "-k", 3, "--name", "old"), cli("fit", store("new.zarr", NEW), "-k", 3)
     found = pcastream.compare(*map(pcastream.Workspace().model, ("old", "default")))

@@ -59,9 +59,17 @@ def test_rotated_scores_are_uncorrelated_and_the_loadings_describe_them(options)
     assert_close(loadings.contribution.sum(1), [100] * 3)
 
 
-def test_two_scaled_variables_leave_the_worst_rotation():
-    correlation = pcastream.fit(correlated(200, 2), scale=True).loadings(rotate="varimax").correlation
-    assert abs(correlation).max(1).min() > 0.95
+@pytest.mark.parametrize("p", [2, 3, 4])
+def test_few_variables_reach_the_best_of_all_angles(p, rng):
+    def criterion(loadings):
+        return (loadings**2 / (loadings**2).sum(0)).var(1).sum(0)
+
+    angles = np.radians(np.arange(0, 90, 0.05))
+    turns = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]])
+    for trial in range(20):
+        model = pcastream.fit(rng.standard_normal((30, p)) @ rng.standard_normal((p, p)), k=2, scale=trial % 2)
+        tried = np.einsum("ija,jp->ipa", turns, model.loadings().correlation)
+        assert criterion(model.loadings(rotate="varimax").correlation) > criterion(tried).max() - 1e-8
 
 
 def test_a_constant_variable_has_no_say():

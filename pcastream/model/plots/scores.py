@@ -133,7 +133,7 @@ def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -
         ax.update_datalim([(0, -0.7), (0, groups.max(initial=0) + 0.7)], updatex=False)
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
-    style = {"s": 22 if count < 500 else 9, "alpha": 0.75, "linewidths": 0, "zorder": 2}
+    style = {"s": 22 if count < 500 else 9, "alpha": 0.75 if count < 500 else 0.5, "linewidths": 0, "zorder": 2}
     if texts:
         colours = [GREY if text in _REST else COLOURS[i] for i, text in enumerate(texts)]
         dots = [ax.scatter(*places[groups == i].T, color=colour, **style) for i, colour in enumerate(colours)]
