@@ -22,10 +22,10 @@ const WARNINGS = {
     `Gaps in ${listed(targets)} were filled with the mean, which weakens the regression. Dropping those rows would not.`,
   tied_eigenvalues: ({ k, next }) => `PC${k} and PC${next} are nearly tied, so the last one kept is unsteady. Keep both, or neither.`,
   not_converged: () => "The fit did not converge, so its last components are approximate. Keep fewer.",
-  eigenvalues_absent: ({ count }) => `Data this wide gives only its leading components. The scree lacks the other ${counted(count)}.`,
+  eigenvalues_absent: ({ count }) => `An iterative fit finds only the leading components. The scree lacks the other ${counted(count)}.`,
   kaiser_unsuited: () => "With fewer rows than variables, the rule kaiser keeps noise too. Prefer gavish-donoho.",
   no_q: () => "Every component is kept, so there is no residual Q. Keep fewer to see it.",
-  no_q_limit: () => "Q has no limit, since data this wide gives only its leading components.",
+  no_q_limit: () => "Q has no limit, since an iterative fit finds only the leading components.",
   name_moved: () => null, // the page asks before it moves a saved name
   slow_chunks: () => "This source is stored in chunks that are slow to read. A copy made by pcastream import would be quicker.",
 };

@@ -14,14 +14,15 @@ function hasHeader(cells, columns, isAlone) {
   return cells.some(isNumber) || !cells.some(Boolean) ? false : undefined;
 }
 
-// Returns the `data` to send, and its reading `options`. The model has `p` variables, named `columns` or null.
-export function pastedRows(text, { p, columns }) {
+// Returns the `data` to send, and its reading `options`, where those `chosen` come first.
+// The model has `p` variables, named `columns` or null.
+export function pastedRows(text, { p, columns }, chosen) {
   if (text.trimStart().startsWith("[")) return { data: { text: `{"rows": ${text}}`, type: "application/json" }, options: {} };
   // Only empty lines are trimmed, since a tab at either end is an empty cell.
   let lines = text.replace(/^( *\n)+|(\n *)+$/g, "").split("\n");
   const delimiter = ["\t", ";", ","].find((mark) => lines[0].includes(mark));
   const cells = lines[0].split(delimiter ?? /\s+/).map((cell) => cell.trim().replace(/^"(.*)"$/, "$1"));
-  const header = hasHeader(cells, columns ?? [], lines.length === 1);
+  const header = chosen.header ? chosen.header === "true" : hasHeader(cells, columns ?? [], lines.length === 1);
   // Rows may also come with the fitted table's other columns, so one cell too many could shift them all by one.
   const endsEmpty = (line) => line.replace(/ +$/, "").endsWith(delimiter);
   if (header === false && delimiter && cells.length === p + 1 && isNumber(cells[0]) && lines.every(endsEmpty)) {
@@ -30,5 +31,5 @@ export function pastedRows(text, { p, columns }) {
   // With no name above it, the server would take an empty last cell for a stray separator.
   if (header === false && delimiter) lines = lines.map((line) => (endsEmpty(line) ? `${line}NaN` : line));
   const options = { header, delimiter: delimiter === "\t" ? "tab" : undefined, skip_rows: header === undefined ? undefined : 0 };
-  return { data: { text: `${lines.join("\n")}\n`, type: "text/csv" }, options };
+  return { data: { text: `${lines.join("\n")}\n`, type: "text/csv" }, options: { ...options, ...chosen } };
 }

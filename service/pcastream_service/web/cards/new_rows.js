@@ -39,10 +39,10 @@ function setRows(newRows) {
   showScores(view);
 }
 
-// A paste has its own layout, whatever that of the fitted file.
+// The fields start as the fit's. A paste has its own layout, so it takes from the fit only how numbers are written.
 function reading() {
-  const { decimal, na, ...layout } = chosenOptions("rows-reading");
-  return { ...(decimal && { decimal }), ...(na && { na }), ...(picker.name && layout) };
+  const applies = ([name, value]) => picker.name || ["decimal", "na"].includes(name) || value !== String(view.state.options[name]);
+  return Object.fromEntries(Object.entries(chosenOptions("rows-reading")).filter(applies));
 }
 
 function describeReading() {
@@ -52,8 +52,7 @@ function describeReading() {
 async function chosenRows() {
   if (picker.name) return { data: await picker.data(), options: reading() };
   if (!byId("rows").value.trim()) throw new Error("Paste some rows, or choose a file, first.");
-  const { data, options } = pastedRows(byId("rows").value, view.model);
-  return { data, options: { ...reading(), ...options } };
+  return pastedRows(byId("rows").value, view.model, reading());
 }
 
 // The answer has a list for each field. This gives an object for each row.
