@@ -3,6 +3,7 @@
 import numbers
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, quoted
-from pcastream.rows.arrays import check_dtype, take_columns, unmasked
+from pcastream.rows.arrays import check_dtype, is_a, take_columns, unmasked
 from pcastream.rows.grid import Grid, unnamed_grid
 from pcastream.rows.schema import EMPTY, TEXT, Schema, quoted_label
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
+
+_SMALL_FRAME = 1 << 16  # cells
 
 
 def is_shard_list(source: Any) -> bool:
@@ -32,6 +35,26 @@ def as_one_row(rows: Any, variables: Variables) -> Any:
     if not (hasattr(rows, "iloc") and rows.ndim == 1 and len(variables.positions) > 1):
         return rows
     return rows.to_dict() if variables.names else rows.tolist()
+
+
+def plain_numbers(frame: Any, variables: Variables) -> "Array | None":
+    """The model's variables from a small pandas frame, if nothing about them calls for opening it as a source."""
+    if not is_a(frame, "pandas", "DataFrame") or not 0 < frame.size <= _SMALL_FRAME or variables.na or variables.grid:
+        return None
+    names = frame.columns.tolist()
+    try:
+        if variables.names is None and names != list(range(variables.width)):
+            return None
+        positions = variables.locate(Schema(len(names), variables.names and tuple(map(str, names))))
+    except DataError:
+        return None
+    cells = take_columns(frame.to_numpy(), positions)
+    if cells.dtype.kind not in "biuf" and not (cells.dtype == object and {*map(type, cells.flat)} <= {float, int}):
+        return None
+    # A gap is refused or filled on the long way, and a whole number past float64's digits keeps them there.
+    with suppress(OverflowError):
+        return values if (np.abs(values := cells.astype(np.float64)) < 2**53).all() else None
+    return None
 
 
 def _is_list(cell: Any) -> bool:

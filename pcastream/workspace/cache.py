@@ -34,6 +34,7 @@ class Cache:
 
     def write(self, name: str, meta: dict[str, Any], arrays: dict[str, Array]) -> None:
         self._home.create()
+        self._home.has_grown = True
         archive.write(self._path(name), meta, arrays)
 
     def remove(self, name: str) -> None:

@@ -36,6 +36,7 @@ class WorkspaceFolder:
             raise OptionError(f"PCASTREAM_HISTORY is {count:,}, and may be at most {MOST_HISTORY:,}.")
         self.history: int = count
         self.models, self.names, self.cache = self.path / "models", self.path / "names", self.path / "cache"
+        self.has_grown = False  # since this object last looked for files to drop
         self.stored_version()
 
     def stored_version(self) -> int | None:
@@ -73,6 +74,18 @@ class WorkspaceFolder:
             held = lock.acquire(poll_interval=0.002)
         with held:
             yield
+
+    def may_be_over_budget(self) -> bool:
+        """Whether `evict` could drop anything. It reads no name, and counts the files that names would spare."""
+        self.has_grown, sizes = False, list[int]()
+        for folder in (self.models, self.cache):
+            with suppress(FileNotFoundError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if len(sizes) >= _MOST_ENTRIES or entry.name.endswith(PARTIAL):
+                        return True
+                    with suppress(FileNotFoundError):
+                        sizes.append(entry.stat().st_size)
+        return sum(sizes) > self.budget
 
     def evict(self, spared: Collection[str], favoured: Sequence[str], budget: int | None = None) -> tuple[int, int]:
         """Drop the files that are past the budget. Returns their number and bytes. Hold the lock.

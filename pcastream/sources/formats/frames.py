@@ -1,13 +1,16 @@
 """Tables in memory: a pandas data frame or an Arrow table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pcastream.rows.arrays import is_a
+from pcastream.rows.arrays import is_a, is_consecutive
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, ROW_NAMES, TEXT, Schema
 from pcastream.sources.shards.base import MemoryShard, OpenOptions, Selection
@@ -24,31 +27,70 @@ from pcastream.sources.shards.table import (
 )
 from pcastream.sources.shards.tensor import spans
 from pcastream.sources.shards.text_numbers import NumberStyle, tidy
+from pcastream.stats import Array
 
 _CELLS_JUDGED = 2000
+_ROW_NAMES = ("Unnamed: 0", "rownames")  # as a first column's name
+
+
+def _distinct(types: list[Any]) -> set[Any]:
+    """Hashing a dtype is slow, and most columns share one object."""
+    return set(types[:1] if types and all(map(is_, types, repeat(types[0]))) else types)
 
 
 class FrameShard(MemoryShard):
+    """Columns of plain numbers are judged and read all together, since a table may have tens of thousands."""
+
     name = "the data frame"
 
     def __init__(self, frame: Any, options: OpenOptions) -> None:
         self._style, self._index = NumberStyle(na=options.na), None
         self._row_names, self._memory = list[Any](), options.memory
-        frame = frame.to_frame() if is_a(frame, "pandas", "Series") else frame
+        self._frame = frame = frame.to_frame() if is_a(frame, "pandas", "Series") else frame
         if is_a(frame, "pandas", "DataFrame"):
-            names, self._index = list(frame.columns), frame.index
-            self._columns = [frame.iloc[:, i] for i in range(len(names))]
+            names, self._index = frame.columns.tolist(), frame.index
+            self._types = frame.dtypes.to_numpy()
+            if names:  # pandas indexes its columns on the first use of one, which threads must not do at once
+                frame.iloc[:, 0]
         else:
-            names, self._columns = frame.column_names, frame.columns
-            self._row_names = index_columns(frame.schema)
+            names, self._row_names = frame.column_names, index_columns(frame.schema)
         self._rows, self._named = len(frame), names != list(range(len(names)))
-        self.table = TableReader(tuple(self._field(i, str(name)) for i, name in enumerate(names)), self._style)
+        self._names = tuple(map(str, names))
+        self._judged = {field: self._field(field, self._names[field]) for field in self._doubtful_fields()}
+
+    @cached_property
+    def _is_plain(self) -> Array:
+        """For each column of a pandas frame, whether it is a NumPy array of numbers."""
+        kinds = self._types.tolist()
+        plain = {
+            kind: isinstance(kind, np.dtype) and kind.kind in "biuf" and kind.isnative for kind in _distinct(kinds)
+        }
+        return np.ones(len(kinds), bool) if all(plain.values()) else np.array([plain[kind] for kind in kinds])
+
+    def _doubtful_fields(self) -> list[int]:
+        """Those that may be anything but a variable. The others hold plain numbers, and at least one."""
+        if self._index is None:
+            numeric = {kind: pa.types.is_primitive(kind) and is_numeric(kind) for kind in set(self._frame.schema.types)}
+            is_sure = np.array([numeric[one.type] and one.null_count < self._rows for one in self._frame.columns], bool)
+        else:
+            is_sure = self._is_plain.copy()
+            if self._rows and is_sure.any():
+                is_sure[is_sure] = ~np.isnan(self._numbers(np.flatnonzero(is_sure), slice(1))[0])
+        is_sure[:1] &= self._names[:1] not in [(name,) for name in _ROW_NAMES]
+        is_sure[[self._names.index(name) for name in self._row_names if name in self._names]] = False
+        return np.flatnonzero(~is_sure).tolist()
+
+    def _numbers(self, fields: Array, rows: slice) -> Array:
+        """Plain columns of a pandas frame as one matrix: a view, if pandas holds them as one."""
+        kinds = _distinct(self._types[fields].tolist())
+        dtype = np.result_type(*(np.uint8 if kind == np.bool_ else kind for kind in kinds))
+        columns = slice(fields[0], fields[-1] + 1) if is_consecutive(fields) else fields
+        return self._frame.iloc[rows].iloc[:, columns].to_numpy(dtype)
 
     def _arrow(self, field: int, rows: slice) -> Any:
-        column = self._columns[field]
         if self._index is None:
-            return column[rows].combine_chunks()
-        cells = column.iloc[rows]
+            return self._frame.column(field)[rows].combine_chunks()
+        cells = self._frame.iloc[:, field].iloc[rows]
         cells = cells.sparse.to_dense() if hasattr(cells, "sparse") else cells
         try:
             found = pa.array(cells)
@@ -57,7 +99,7 @@ class FrameShard(MemoryShard):
         return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
 
     def _field(self, field: int, name: str) -> TableColumn:
-        if name in self._row_names or (field == 0 and name in ("Unnamed: 0", "rownames")):
+        if name in self._row_names or (field == 0 and name in _ROW_NAMES):
             return TableColumn(name, left_out=ROW_NAMES)
         for low, high in spans(0, self._rows, _CELLS_JUDGED):
             cells = self._arrow(field, slice(low, high))
@@ -76,8 +118,20 @@ class FrameShard(MemoryShard):
         return TableColumn(name, left_out=EMPTY if self._rows else None)
 
     @cached_property
+    def table(self) -> TableReader:
+        fields = (self._judged.get(field) or TableColumn(name) for field, name in enumerate(self._names))
+        return TableReader(tuple(fields), self._style)
+
+    @cached_property
+    def _has_vectors(self) -> bool:
+        return any(column.length for column in self._judged.values())
+
+    @cached_property
     def schema(self) -> Schema:
-        return self.table.schema(named=self._named or any(field.length for field in self.table.fields))
+        if self._has_vectors:
+            return self.table.schema()
+        left_out = {field: column.left_out for field, column in self._judged.items() if column.left_out}
+        return Schema(len(self._names), self._names if self._named else None, left_out)
 
     @property
     def rows(self) -> int:
@@ -90,5 +144,18 @@ class FrameShard(MemoryShard):
         return memory_column(np.asarray(level), name)
 
     def _read(self, selection: Selection, start: int, stop: int) -> Iterator[Batch]:
-        cells = pa.record_batch({str(i): self._arrow(i, slice(start, stop)) for i in self.table.needed(selection)})
-        yield self.table.batch(cells, stop - start, selection, lambda row: f"row {start + row}")
+        columns = selection.columns
+        if self._index is None or self._has_vectors or not (len(columns) and self._is_plain[columns].all()):
+            yield self._through_arrow(selection, start, stop)
+        else:
+            beside = replace(selection, columns=columns[:0])
+            extras = self._through_arrow(beside, start, stop).extras if selection.extras else {}
+            yield Batch(self._numbers(columns, slice(start, stop)), extras)
+
+    def _through_arrow(self, selection: Selection, start: int, stop: int) -> Batch:
+        needed = self.table.needed(selection)
+        if self._index is None and needed and stop > start:
+            (cells,) = self._frame.select(needed).slice(start, stop - start).combine_chunks().to_batches()
+        else:
+            cells = pa.record_batch({str(i): self._arrow(i, slice(start, stop)) for i in needed})
+        return self.table.batch(cells, stop - start, selection, lambda row: f"row {start + row}")
