@@ -54,16 +54,6 @@ class Fault:
     counts: Counter[Notice] = field(default_factory=Counter)
 
 
-class FaultError(Exception):
-    """Carries a Fault out of a graph."""
-
-
-def unless_fault(result: Any) -> Any:
-    if isinstance(result, Fault):
-        raise FaultError(result)
-    return result
-
-
 def _task(
     reducer: Reducer[T],
     pipeline: Pipeline,
@@ -96,9 +86,11 @@ def _task(
         return replace(fault, error=error)
 
 
-def _merge(merge: Callable[[T, T], T], earlier: Any, later: Any) -> T:
+def _merge(merge: Callable[[T, T], T], earlier: Any, later: Any) -> T | Fault:
+    if faults := [result for result in (earlier, later) if isinstance(result, Fault)]:
+        return faults[0]
     with np.errstate(all="ignore"):
-        return merge(unless_fault(earlier), unless_fault(later))
+        return merge(earlier, later)
 
 
 def _equal_groups(blocks: list[PlacedBlock], count: int) -> list[list[PlacedBlock]]:
@@ -135,8 +127,8 @@ def round_graph(
         for placed in blocks:
             add_task([replace(placed, block=replace(placed.block, graph=None))], placed.block.key)
 
-    # A chain keeps the fewest partial results alive; a tree spreads the merging over a cluster.
-    if runner.is_local:
+    # A chain keeps the fewest of a Dask array's many results alive; a tree spreads the merging over the threads.
+    if runner.is_local and blocks[0].block.key is not None:
         return graph, reduce(add_merge, keys)
     while len(keys) > 1:
         keys = [reduce(add_merge, keys[i : i + 2]) for i in range(0, len(keys), 2)]

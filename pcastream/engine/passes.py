@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pcastream.engine.blocks import PlacedBlock
-from pcastream.engine.graph import Fault, FaultError, Reducer, round_graph, unless_fault
+from pcastream.engine.graph import Fault, Reducer, round_graph
 from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Runner
 from pcastream.errors import DataError, counted, quoted
@@ -60,10 +60,8 @@ class Pass:
         started = start(next(groups, None))
         while started:
             (last, rows, future), following = started, next(groups, None)
-            try:
-                result = unless_fault(runner.result(future, report))
-            except FaultError as error:
-                raise self._refusal(error.args[0]) from None
+            if isinstance(result := runner.result(future, report), Fault):
+                raise self._refusal(result) from None
             done += rows
             report()
             started = start(following)
