@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import fits, growing, http_load, latency, soak, wide
+from benchmarks import cores, fits, growing, http_load, latency, shapes, soak, wide
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -16,6 +16,9 @@ SUITES = {
     "layouts": fits.layouts,
     "formats": fits.formats,
     "scaling": fits.scaling,
+    "cores": cores.suite,
+    "shapes": shapes.cases,
+    "sweep": shapes.sweep,
     "growing": growing.suite,
     "wide": wide.suite,
     "latency": latency.suite,
