@@ -24,7 +24,7 @@ from pcastream.model.state import ModelState
 from pcastream.options import COUNT, FLAG, ComponentOptions, PatternOptions, ResultOptions
 from pcastream.rows.arrays import is_a
 from pcastream.rows.labels import labels_of
-from pcastream.rows.memory import Rows, as_one_row, is_in_memory
+from pcastream.rows.memory import Rows, as_one_row, is_in_memory, plain_numbers
 from pcastream.stats import Array
 from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.factor import FactorSums
@@ -377,6 +377,8 @@ class Model:
     def _apply(
         self, function: Callable[[Any], Array], rows: Any, options: dict[str, Any], axis: Any, *, named: bool = False
     ) -> tuple[Any, RowNames | None]:
+        if not (options or named) and (numbers := plain_numbers(rows, self._state.variables)) is not None:
+            rows = numbers
         if is_in_memory(rows := as_one_row(rows, self._state.variables)) and not options:
             held = Rows(rows, self._state.variables.grid)
             result = apply_to_rows(function, held, self._state)

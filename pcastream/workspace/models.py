@@ -177,6 +177,7 @@ class ModelStore:
             revision = Revision(key, request, state.id, *about, former, parents, pointer.updates)
         with self.home.lock():
             if not self._is_sound(state.id):
+                self.home.has_grown = True
                 save_model(state, self.path(state.id))
             if state.sample:
                 self._link_sample(state, state.sample, name)
@@ -186,7 +187,9 @@ class ModelStore:
                 kept = kept._replace(sums=list(map(self.cache.file_name, move.sums)))
             if revision or kept != earlier or self.names.get_unless_damaged(name) != pointer:
                 self.names.put(pointer, kept, revision)
-            self._evict()
+            # Eviction reads every name, so it waits until a file is new or has lost its name, and may not fit.
+            if (self.home.has_grown or former not in (None, state.id)) and self.home.may_be_over_budget():
+                self._evict()
         with self._loading:
             self._remember(state.with_sample(None))
         return former
