@@ -20,6 +20,7 @@ _MARKERS += ("--", "\u2013", "\u2014", ".", "..", "...", "*", "**", "***", "****
 _SIGNED = re.compile(r"([+-]?)([$€£¥]) ?(.+)|(.*[^ ]) ?([%$€£¥])")
 _DATE = re.compile(r"\d{1,4}[-/:]\d{1,2}([-/:]\d{1,4})?([ t].*)?|\d\d?\.\d\d?\.\d{2,4}( .*)?")
 _BFLOAT16_NAN = 0x7FC0
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:e[+-]?[0-9]++)?+(?: |\Z))++")
 _SPACES = " '\u2019"
 
 
@@ -36,6 +37,10 @@ _WITH_POINT, _WITH_COMMA = re.compile(_pattern(".", "," + _SPACES)), re.compile(
 
 def tidy(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().lower().replace("\u2212", "-")
+
+
+def tidy_all(cells: list[str]) -> list[str]:
+    return list(map(str.lower, map(str.strip, cells)) if "".join(cells).isascii() else map(tidy, cells))
 
 
 def decimal_marks(cell: str) -> str:
@@ -60,7 +65,11 @@ class NumberStyle:
 
     def count_kinds(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many of these tidy cells are numbers in any style, and how many are words."""
-        found = [bool(decimal_marks(cell)) for cell in cells if cell not in self.markers]
+        filled = [cell for cell in cells if cell not in self.markers]
+        # One match for them all spares a table of many columns most of the time that judging it takes.
+        if _PLAIN_NUMBERS.fullmatch(joined := " ".join(filled)) and joined.count(" ") == len(filled) - 1:
+            return len(filled), 0
+        found = [bool(decimal_marks(cell)) for cell in filled]
         return sum(found), len(found) - sum(found)
 
     def parse_signed(self, text: Any, sign: str) -> Array:

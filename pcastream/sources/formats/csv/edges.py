@@ -42,7 +42,7 @@ def rows_above_totals(last: Any, table: TableReader) -> int:
     for row in reversed(range(len(tail))):
         if _TOTAL.fullmatch(words[row]) and sum(words[row] in cells for cells in _texts(above, labels)) == 1:
             end = start + row
-        elif any(map(any, _texts(tail.slice(row, 1), others))) or not others:
+        elif any(_texts(tail, [i])[row][0] for i in others) or not others:
             break
     return end
 

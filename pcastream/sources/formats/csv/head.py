@@ -8,13 +8,14 @@ from itertools import dropwhile, pairwise
 from pcastream.errors import OptionError, quoted
 from pcastream.options import ReadOptions
 from pcastream.sources.formats.csv.splitting import Record, usual_width
-from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, is_date, tidy, without_sign
+from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, is_date, tidy_all, without_sign
 
 YEARS = range(1700, 2301)
 # What stands above the names of the rows, when the other headings are numbers such as wavelengths.
 _HEADING = re.compile(
     r"(sample|spectrum|date|time|timestamp|day|month|name|id|label|index|wavelength)s?([ _](id|name|no))?"
 )
+_ENOUGH_VOTES = 2000  # for a decimal mark. A cell that has the other one is refused when it is read
 _RULE = re.compile(r"[-=_]{3,}")
 
 
@@ -30,7 +31,7 @@ class Head:
         self.found, self.name, self.options, self.delimiter = found, name, options, delimiter
         self.width, self.blanks = usual_width(found), NumberStyle(na=options.na)
         self.regular = [record for record in found if len(record.cells) == self.width]
-        self._tidy = {record.line: [tidy(cell) for cell in record.cells] for record in found}
+        self._tidy = {record.line: tidy_all(record.cells) for record in found}
         self.signs = self._drop_signs()
 
     def cells(self, record: Record) -> list[str]:
@@ -213,6 +214,8 @@ class Head:
                     votes[marks := decimal_marks(cell)] += 1
                     if marks == ".," and ("," in cell or self.delimiter == ";"):
                         doubtful = doubtful or (record.line, cell)
+                    if votes[marks] > _ENOUGH_VOTES and marks in (".", ","):
+                        return marks
         if votes["."] or votes[","]:
             return "," if votes[","] > votes["."] else "."
         if doubtful:

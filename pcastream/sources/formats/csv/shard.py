@@ -311,10 +311,8 @@ class CsvShard(FileShard):
                 yield Notice("odd_row", text, source=self.name, place=place, cause=found[1])
 
     def _read(self, text: Any, first_row: int, selection: Selection, counts: Counter[Notice]) -> Iterator[Batch]:
-        columns = {str(i): text.column(i).combine_chunks() for i in self._table.needed(selection)}
-        batch = self._table.batch(
-            pa.record_batch(columns), len(text), selection, lambda row: self.place(first_row + row)
-        )
+        (cells,) = text.select(self._table.needed(selection)).combine_chunks().to_batches()
+        batch = self._table.batch(cells, len(text), selection, lambda row: self.place(first_row + row))
         yield replace(batch, counts=counts)
 
 
