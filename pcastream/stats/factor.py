@@ -230,12 +230,17 @@ class FactorSums(DiagonalSums):
 
     def scores(self, positions: Array, linear_map: LinearMap) -> Array:
         """The scores of the fit's rows at these positions, which ascend. The factor must not have been rotated."""
-        found, (k, p) = [], linear_map.axes.shape
-        for part in self.parts:
-            assert isinstance(part, DataRows)
-            wanted = np.isin(part.positions, positions)
-            found.append(linear_map.scores(part.values[:, :p] if wanted.all() else part.values[wanted, :p], k))
-        return np.vstack(found)
+        parts = [part for part in self.parts if isinstance(part, DataRows)]
+        assert len(parts) == len(self.parts)
+        wanted = [slice(None) if (kept := np.isin(part.positions, positions)).all() else kept for part in parts]
+        scores, p = np.zeros((len(positions), len(linear_map.axes))), len(linear_map.shift)
+        for start in range(0, p, width := 8 * _LEAST_BAND):  # so that a band of the axes stays in cache
+            columns = slice(start, min(p, start + width))
+            vectors = {name: getattr(linear_map, name)[columns] for name in ("shift", "offset", "fill", "factors")}
+            band = replace(linear_map, axes=linear_map.axes[:, columns], **vectors)
+            cells = (part.values[rows, columns] for part, rows in zip(parts, wanted, strict=True))
+            scores += np.vstack([band.scores(values, scores.shape[1]) for values in cells])
+        return scores
 
     def scatter(self, *, center: bool = True) -> Array:
         if (q := len(self.shift)) > _MOST_FOR_A_MATRIX:

@@ -10,6 +10,8 @@ from pcastream.stats import EPS, Array
 TOLERANCE = 1e-7
 MOST_PRODUCTS = 100
 _STRIP = 8192
+_NARROW, _NARROW_ROOM = 8, 256  # vectors in a narrow block, and the least in its basis
+Product = Callable[[Array], tuple[Array, Array]]
 
 
 class Leading(NamedTuple):
@@ -53,13 +55,27 @@ def orthonormalise(block: Array, basis: Array, random: np.random.Generator) -> N
         floor = 1e-6
 
 
-def leading(
-    product: Callable[[Array], tuple[Array, Array]], size: int, k: int, block: int, blocks: int, scale: float
-) -> Leading:
+def may_hide_a_tie(values: Array, block: int, closeness: float) -> bool:
+    """A Krylov space shows at most as many copies of a repeated eigenvalue as there are vectors in a block."""
+    first, last = values[: 1 - block], values[block - 1 :]
+    return bool((first - last <= closeness * first + 1e-12 * values[0]).any())
+
+
+def leading_by_narrow_blocks(product: Product, size: int, k: int, block: int, blocks: int, scale: float) -> Leading:
+    """As `leading`, by more products of fewer vectors in all. That is quicker where a product costs little itself."""
+    room = min(block * blocks, max(4 * k, _NARROW_ROOM))
+    if block > _NARROW and room >= 2 * (k + _NARROW):
+        found = leading(product, size, k, _NARROW, room // _NARROW, scale, patience=block / _NARROW)
+        if not may_hide_a_tie(found.values, _NARROW, 100 * TOLERANCE):
+            return found
+    return leading(product, size, k, block, blocks, scale)
+
+
+def leading(product: Product, size: int, k: int, block: int, blocks: int, scale: float, patience: float = 1) -> Leading:
     """The top k of a positive semidefinite matrix of order `size` and trace `scale`, holding `blocks` blocks.
 
     `product` maps rows V to VA and to a shadow, any other linear function of V. Shadows come back for the
-    eigenvectors, at no further product.
+    eigenvectors, at no further product. It gives up after `patience` times MOST_PRODUCTS.
     """
     random, scale = np.random.default_rng(0), scale or 1.0
     room, block = min(size, block * blocks), min(size, block)
@@ -67,7 +83,8 @@ def leading(
     basis[:block] = 0
     orthonormalise(basis[:block], basis[:0], random)
     new = slice(0, block)
-    for count in range(1, MOST_PRODUCTS + 1):
+    most = max(round(patience * MOST_PRODUCTS), -(-k // block))
+    for count in range(1, most + 1):
         images, shadow = product(basis[new])
         images /= scale
         shadows = shadow if count == 1 else np.vstack([shadows, shadow])
@@ -82,7 +99,7 @@ def leading(
         strips = (vectors[:k, new] @ images[:, start : start + _STRIP] for start in range(0, size, _STRIP))
         misses = np.sqrt(sum(_lengths(strip) ** 2 for strip in strips))
         reached = residual(misses, values[:k])
-        if reached <= TOLERANCE or new.stop == size or count == MOST_PRODUCTS:
+        if (reached <= TOLERANCE and new.stop >= k) or new.stop == size or count == most:
             break
         if room == size and new.stop + block > size:
             images = np.zeros((size - new.stop, size))  # the rest of the space, whole

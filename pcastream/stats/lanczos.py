@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pcastream.stats import EPS, Array
-from pcastream.stats.krylov import orthonormalise
+from pcastream.stats.krylov import may_hide_a_tie, orthonormalise
 
 _LEAST_ORDER = 256
 _OUT_OF_CACHE = 1024  # from this order on, a product's time goes into reading the matrix, so it takes more vectors
@@ -38,12 +38,6 @@ def leading_pairs(product: Callable[[Array], Array], order: int, count: int) -> 
         values, vectors = values[::-1][:count], vectors.T[::-1][:count]
         # All that the basis misses of any product lies in what is left of the newest one.
         if np.linalg.norm(vectors[:, new] @ block, axis=1).max() <= 16 * EPS * values[0]:
-            return None if _may_hide_a_tie(values, width) else (np.maximum(values, 0), vectors @ basis[:size])
+            return None if may_hide_a_tie(values, width, 1e-8) else (np.maximum(values, 0), vectors @ basis[:size])
         next_check = size + size // 5
     return None
-
-
-def _may_hide_a_tie(values: Array, width: int) -> bool:
-    """A Krylov space shows at most as many copies of a repeated eigenvalue as there are vectors in a product."""
-    first, last = values[: 1 - width], values[width - 1 :]
-    return bool((first - last <= 1e-8 * first + 1e-12 * values[0]).any())

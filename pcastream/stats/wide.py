@@ -107,7 +107,11 @@ class ColumnSums:
         return np.flatnonzero(~safe)
 
     def _absorb(self, slots: Slots, weight: Array, shift: Array, offset: Array, squares: Array) -> None:
-        mine = self.weight[slots].copy()
+        if not (mine := self.weight[slots].copy()).any():  # the same, in a quarter of the steps
+            moved = shift + offset
+            self.shift[slots], self.offset[slots] = moved, offset - (moved - shift)
+            self.weight[slots], self.squares[slots] = weight, self.squares[slots] + squares
+            return
         heavier = weight > mine
         share = np.divide(weight, mine + weight, out=np.zeros_like(weight), where=weight > 0)
         step = np.where((mine > 0) & (weight > 0), (shift - self.shift[slots]) + (offset - self.offset[slots]), 0)

@@ -95,6 +95,15 @@ def test_sparse_rows_with_awkward_columns_and_entries(options, far, rng, monkeyp
     assert found.std[0] == 0
 
 
+@pytest.mark.parametrize(("ties", "k"), [(1, 3), (1, 20), (8, 12), (13, 20), (13, 5)])
+@tolerates("Eigenvalues")
+def test_sparse_rows_with_more_tied_eigenvalues_than_a_narrow_block_shows(ties, k):
+    spreads = np.append(np.full(ties, 2.0), 1 / np.arange(1, 701 - ties) ** 0.2)
+    x = sparse.vstack([sign * sparse.diags_array(spreads) for sign in (1, -1)], "csr")
+    model = pcastream.fit(x, method="iterative", k=k)
+    np.testing.assert_allclose(model.eigenvalues, 2 * spreads[:k] ** 2 / 1399, rtol=1e-9)
+
+
 def test_tiny_sparse_values_do_not_pass_for_a_constant(rng):
     x = (rng.random((300, 700)) < 0.05) * np.where(np.arange(700) == 5, 1e-170, 1)
     with refused("too small"):

@@ -7,14 +7,14 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import iadd, ior
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from pcastream.engine import Progress, reporting
 from pcastream.engine.blocks import PlacedBlock
 from pcastream.engine.graph import Reduction
-from pcastream.engine.machine import blas_within
+from pcastream.engine.machine import blas_threads, blas_within
 from pcastream.engine.passes import Pass
 from pcastream.engine.plan import Plan
 from pcastream.engine.runners import Runner, open_runner
@@ -86,8 +86,7 @@ class IterativeMethod(Method):
             raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
         self._k, self._variables, self._passes = inputs.options.k, inputs.variables, 0
         self._counts = Counter[Notice]()
-        # SciPy multiplies sparse rows by vectors that are held by column.
-        self._order: Literal["C", "F"] = "F" if all(shard.is_sparse for shard in inputs.source.shards) else "C"
+        self._is_sparse = all(shard.is_sparse for shard in inputs.source.shards)
         self._given_weights: Array | None = None
         self._gram: Array | None = None
         self._kept: list[PlacedBlock] = []
@@ -278,18 +277,21 @@ class IterativeMethod(Method):
         """Iterate on the p×p matrix. `watched` is the sample's rows, whose scores come with the products."""
 
         def product(vectors: Array) -> tuple[Array, Array]:
-            tasks = replace(
-                base, vectors=np.multiply(vectors, factors, order=self._order), middle=weights, watched=watched
-            )
+            scaled = np.multiply(vectors, factors, order="F" if self._is_sparse else "C")  # as SciPy takes them
+            tasks = replace(base, vectors=scaled, middle=weights, watched=watched)
             if self.tiling.cut == "rows":
                 images, scores = np.split(self._pass(tasks.through_rows), [base.p], axis=1)
             else:
                 every = self._pass(tasks.to_rows)
                 scores = every[:, watched]
                 images = self._pass(replace(base, vectors=every if weights is None else every * weights).to_columns)
-            return np.multiply(images, factors, out=images if self._order == "C" else None, order="C"), scores.copy()
+            return np.multiply(images, factors, out=None if self._is_sparse else images, order="C"), scores.copy()
 
-        return krylov.leading(product, base.p, self._k, self.tiling.block, self.tiling.blocks, trace)
+        problem = product, base.p, self._k, self.tiling.block, self.tiling.blocks, trace
+        if not (self._kept and self._is_sparse):  # a pass then costs much for itself, in reading or centring
+            return krylov.leading(*problem)
+        with blas_threads(1):  # its idle threads would spin through the whole of so short a pass
+            return krylov.leading_by_narrow_blocks(*problem)
 
     def _on_rows(
         self, base: Product, factors: Array, weights: "Array | None", watched: Array, trace: float
