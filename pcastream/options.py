@@ -17,6 +17,8 @@ from typing import Any, Self, TypeVar
 from pcastream.errors import OptionError, listed, quoted
 
 RULES = ("kaiser", "broken-stick", "gavish-donoho")
+TRANSFORMS = ("l2", "log", "log1p", "snv")
+_MOST_STEPS = 8
 Group = TypeVar("Group", bound="Options")
 
 
@@ -87,6 +89,11 @@ def _names(value: Any) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     names = tuple(_text(str(_name_or_number(item)).strip()) for item in items)
     return _checked(names, names and len(set(names)) == len(names))
+
+
+def _steps(value: Any) -> tuple[str, ...]:
+    steps = tuple(_text(step).strip() for step in (value.split(",") if isinstance(value, str) else value))
+    return _checked(steps, len(steps) <= _MOST_STEPS and all(step in TRANSFORMS for step in steps))
 
 
 def _delimiter(value: Any) -> str:
@@ -200,11 +207,23 @@ class ScaleSettings(Options):
 class SumSettings(Options):
     """The model settings that decide the sums, so they are part of the cache key."""
 
-    missing: str = option(choice("error", "drop", "mean"), "What to do with a missing value. Default: error.", "error")
+    missing: str = option(
+        choice("error", "drop", "mean", "pairwise"), "What to do with a missing value. Default: error.", "error"
+    )
     half_life: float | None = option(
         _number(lambda rows: rows > 0, "a number of rows above 0"), "Rows after which a row's weight has halved."
     )
     precision: str = option(choice("exact", "fast"), "fast may multiply in float32. Default: exact.", "exact")
+    transform: tuple[str, ...] = option(
+        Kind(_steps, f"up to {_MOST_STEPS} of {', '.join(TRANSFORMS)}", _LIST_SCHEMA),
+        f"Steps for each row's variables, in order: {', '.join(TRANSFORMS)}.",
+        (),
+    )
+
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a row with a missing value is summed."""
+        return self.missing in ("mean", "pairwise")
 
 
 @dataclass(frozen=True)
@@ -259,14 +278,26 @@ class ColumnOptions(Options):
 
 
 @dataclass(frozen=True)
-class WeightOptions(Options):
-    weights: Any = option(COLUMN, "Row weights: a column or a 1-D source.")
+class GroupOptions(Options):
+    center_by: Any = option(COLUMN, "Each row's group, whose mean is subtracted: a column, time.month or a 1-D source.")
 
 
 @dataclass(frozen=True)
-class SumOptions(SumSettings, WeightOptions, ColumnOptions):
+class RowOptions(GroupOptions):
+    """The options that say how each row counts in the sums."""
+
+    weights: Any = option(COLUMN, "Row weights: a column or a 1-D source.")
+    where: Any = option(
+        Kind(_items, "a condition, a mask or a 1-D source", _LIST_SCHEMA),
+        "The rows to use: a condition such as \"site == 'north' and row < 500\", or a mask.",
+    )
+
+
+@dataclass(frozen=True)
+class SumOptions(SumSettings, RowOptions, ColumnOptions):
     """The options that decide the sums, beside the reading ones. They are part of the cache key."""
 
+    region: str | None = option(TEXT, 'The cells of a field to use: a condition such as "-30 <= lat <= 30".')
     targets: Any = option(ITEMS, "Columns left out of the PCA, to be regressed on the components.")
     method: str = option(
         choice("auto", "covariance", "iterative"), "Default: auto, which is iterative above 8,192 variables.", "auto"
@@ -286,6 +317,20 @@ class RunOptions(Options):
 class FitOptions(RunOptions, ReadOptions, SumOptions, DecomposeOptions):
     label: Any = option(COLUMN, "A column or 1-D source that colours the score plot.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.missing == "pairwise" and (self.weights is not None or self.half_life):
+            raise OptionError(
+                "`missing` pairwise counts the rows that each pair of columns has, so it takes neither `weights` nor "
+                "`half_life`. Use `missing` mean."
+            )
+        if self.center_by is not None and self.keeps_gaps:
+            raise OptionError(
+                f"`center_by` with `missing` {self.missing} would need a p×p sum for each group. Use `missing` drop."
+            )
+        if self.center_by is not None and self.targets is not None:
+            raise OptionError("`center_by` would centre the `targets` too, and predict only anomalies. Leave one out.")
+
 
 @dataclass(frozen=True)
 class SourceOptions(RunOptions, ReadOptions):
@@ -293,8 +338,13 @@ class SourceOptions(RunOptions, ReadOptions):
 
 
 @dataclass(frozen=True)
-class UpdateOptions(SourceOptions, WeightOptions):
+class UpdateOptions(SourceOptions, RowOptions):
     pass
+
+
+@dataclass(frozen=True)
+class MatchOptions(SourceOptions, GroupOptions):
+    """The options that make a source ready for a model to project."""
 
 
 @dataclass(frozen=True)
@@ -364,7 +414,7 @@ class ResultOptions(ScoreOptions):
 
 
 @dataclass(frozen=True)
-class ProjectOptions(SourceOptions, ResultOptions):
+class ProjectOptions(MatchOptions, ResultOptions):
     keep: Any = option(ITEMS, "Input columns to pass through, such as an id.")
 
 

@@ -2,14 +2,18 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from pcastream.engine.plan import Plan
 from pcastream.engine.read_ahead import read_ahead
+from pcastream.engine.skipping import narrowed
 from pcastream.rows.batch import Batch
+from pcastream.rows.filtering import Filter
 from pcastream.sources.shards.base import Block, Selection
 from pcastream.sources.shards.side_column import SideColumn, SideColumnReader
 from pcastream.sources.source import Source
@@ -25,7 +29,7 @@ class PlacedBlock:
     first_row: int  # among the rows of the pass
     extras: Mapping[str, Array] = field(default_factory=dict)  # its rows of each side column
     slots: Any = None  # which of the selected columns it holds; None if all
-    share: float = 1.0  # the fraction of the columns that it covers
+    share: float = 1.0  # the fraction of its rows' cells that it reads
     ends_round: bool = False
 
     @property
@@ -34,8 +38,10 @@ class PlacedBlock:
 
     def placed(self, batch: Batch, offset: int) -> Batch:
         """One of the block's batches, with its row numbers and its side columns."""
-        span = range(self.first_row + offset, self.first_row + offset + len(batch))
-        extras = {name: values[offset : offset + len(batch)] for name, values in self.extras.items()}
+        count = len(batch.span) or len(batch)  # one that skipped some rows has a span already
+        span = range(self.first_row + offset, self.first_row + offset + count)
+        rows = slice(offset, offset + count) if batch.offsets is None else offset + batch.offsets
+        extras = {name: values[rows] for name, values in self.extras.items()}
         return replace(batch, extras={**batch.extras, **extras}, span=span, slots=self.slots)
 
 
@@ -62,52 +68,90 @@ def _held_bytes(batch: Batch) -> int:
 
 
 class BlockIterator:
-    """Iterates over every block of a source. A resumed pass sets `todo` and `first_row` before it starts."""
+    """Iterates over the blocks of a source, but for those that `where` rules out by the side columns alone.
+
+    A resumed pass sets `todo` and `first_row` before it starts.
+    """
 
     def __init__(
-        self, source: Source, plan: Plan, selection: Selection, side_columns: Mapping[str, SideColumn]
+        self,
+        source: Source,
+        plan: Plan,
+        selection: Selection,
+        side_columns: Mapping[str, SideColumn],
+        where: Filter | None = None,
     ) -> None:
-        self._source, self._plan, self._side_columns = source, plan, side_columns
+        self._source, self._plan, self._side_columns, self._where = source, plan, side_columns, where
         self._selection = replace(selection, threads=plan.threads)
-        self._read_already: Block | None = None
+        self._read_already: PlacedBlock | None = None
         self.todo = [(shard, 0) for shard in range(len(source.shards))]  # each shard, and the row to start at
         self.done: list[tuple[int, int]] = []  # each shard whose blocks have all been handed out, and its rows
         self.first_row = 0
+        self.rows_read = 0
         self.ends_round_when_settled = False  # so that a checkpoint can cover just the rows that an append leaves
 
-    def _of_shard(self, number: int, start: int) -> Iterator[Block]:
-        shard = self._source.shards[number]
-        rows = self._plan.wanted_rows if self._plan.inline else self._plan.block_rows(shard.layout(self._selection))
-        return shard.blocks(self._selection, start, rows)
+    def peek(self, prepare: Callable[[Batch], Batch]) -> Batch | None:
+        """The first rows of an array that `prepare` leaves. The pass then does not read their block again."""
+        for placed in (placed for placed in self._placed([]) if placed.share):
+            (batch,) = (batch for one in read_ahead([placed.block], self._plan.ahead) for batch in one.batches())
+            if placed.block.key is None:
+                block = replace(placed.block, read=partial(list, (batch,)), fetches=None)
+                self._read_already = replace(placed, block=block)
+            # A stream gives only its first block twice.
+            if len(prepared := prepare(placed.placed(batch, 0))) or self._source.rows is None:
+                return prepared
+        return None
 
-    def peek(self) -> Batch | None:
-        """The first block of an array, which the pass then does not read again."""
-        if (block := next(self._of_shard(*self.todo[0]), None)) is None:
-            return None
-        (batch,) = (batch for one in read_ahead([block], self._plan.ahead) for batch in one.batches())
-        if block.key is None:
-            self._read_already = memory_block(block.start, batch)
-        return batch
-
-    def _blocks(self, shard: int, start: int) -> Iterator[Block]:
-        streamed = self._plan.shared and self._source.shards[shard].layout(self._selection).streamed
-        blocks = self._of_shard(shard, start)
-        for block in read_ahead(blocks, self._plan.ahead) if self._plan.shared else blocks:
-            if self._read_already:
-                block, self._read_already = self._read_already, None
-            yield from _shared_out(block, self._plan.wanted_rows, views=not streamed) if self._plan.shared else [block]
-
-    def __iter__(self) -> Iterator[PlacedBlock]:
-        first_row = self.first_row
+    def _placed(self, done: list[tuple[int, int]]) -> Iterator[PlacedBlock]:
+        """Every block. One that need not be read has a share of 0."""
+        first_row, plan = self.first_row, self._plan
         readers = {name: SideColumnReader(column, first_row) for name, column in self._side_columns.items()}
-        for shard, row in self.todo:
-            watched = self.ends_round_when_settled and shard == self.todo[-1][0]
-            for block in self._blocks(shard, row):
+        for number, row in self.todo:
+            shard = self._source.shards[number]
+            watched = self.ends_round_when_settled and number == self.todo[-1][0]
+            most = plan.wanted_rows if plan.inline else plan.block_rows(shard.layout(self._selection))
+            for block in shard.blocks(self._selection, row, most):
                 rows, row = block.stop - block.start, block.stop
                 extras = {name: reader.take(rows) for name, reader in readers.items()}
-                settled = watched and row == self._source.shards[shard].settled_rows
-                yield PlacedBlock(block, shard, first_row, extras, ends_round=settled)
+                placed = PlacedBlock(block, number, first_row, extras, ends_round=watched and row == shard.settled_rows)
+                yield self._narrowed(placed, self._where) if self._where else placed
                 first_row += rows
-            self.done.append((shard, row))
+            done.append((number, row))
         for reader in readers.values():
             reader.finish()
+
+    def _narrowed(self, placed: PlacedBlock, where: Filter) -> PlacedBlock:
+        wanted = where.may_keep(placed.extras, placed.first_row + np.arange(placed.rows))
+        if not wanted.any():
+            return replace(placed, share=0)
+        if wanted.all() or self._plan.shared or not (shard := self._source.shards[placed.shard]).reads_any_band:
+            return placed
+        block, rows = narrowed(placed.block, wanted, shard, self._selection)
+        return replace(placed, block=block, share=rows / placed.rows)
+
+    def _wanted(self) -> Iterator[PlacedBlock]:
+        """A block waits for the next, since it takes over the end of a round from any that are skipped after it."""
+        waiting = None
+        for placed in self._placed(self.done):
+            if placed.share:
+                yield from [waiting] if waiting else ()
+                waiting = placed
+            elif waiting and placed.ends_round:
+                waiting = replace(waiting, ends_round=True)
+        yield from [waiting] if waiting else ()
+
+    def _shared(self, placed: PlacedBlock) -> Iterator[PlacedBlock]:
+        views = not self._source.shards[placed.shard].layout(self._selection).streamed
+        for fetched in read_ahead([placed.block], self._plan.ahead):
+            for block in _shared_out(fetched, self._plan.wanted_rows, views=views):
+                low, high = block.start - fetched.start, block.stop - fetched.start
+                extras = {name: values[low:high] for name, values in placed.extras.items()}
+                ends_round = placed.ends_round and block.stop == fetched.stop
+                yield PlacedBlock(block, placed.shard, placed.first_row + low, extras, ends_round=ends_round)
+
+    def __iter__(self) -> Iterator[PlacedBlock]:
+        for placed in self._wanted() if self._where else self._placed(self.done):
+            if self._read_already and self._read_already.first_row == placed.first_row:
+                placed, self._read_already = replace(placed, block=self._read_already.block), None
+            self.rows_read += round(placed.rows * placed.share)
+            yield from self._shared(placed) if self._plan.shared else [placed]

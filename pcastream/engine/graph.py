@@ -13,7 +13,8 @@ import numpy as np
 
 from pcastream.engine.blocks import PlacedBlock
 from pcastream.engine.machine import blas_threads
-from pcastream.engine.read_ahead import Ahead, read_ahead
+from pcastream.engine.plan import Plan
+from pcastream.engine.read_ahead import read_ahead
 from pcastream.engine.runners import RowCounter, Runner
 from pcastream.errors import Error, Notice
 from pcastream.rows.batch import Batch
@@ -59,21 +60,25 @@ def _task(
     pipeline: Pipeline,
     blocks: list[PlacedBlock],
     counter: RowCounter | None,
-    ahead: Ahead,
+    plan: Plan,
     *computed: Any,
 ) -> T | Fault:
     fault = Fault()
 
     def batches() -> Iterator[Batch]:
         nonlocal fault
-        for placed, block in zip(blocks, read_ahead((placed.block for placed in blocks), ahead), strict=True):
+        for placed, block in zip(blocks, read_ahead((placed.block for placed in blocks), plan.ahead), strict=True):
             done = 0
             for batch in block.read(*computed):
-                rows = len(batch)
-                fault = Fault(None, placed.shard, placed.block.start + done, None, placed.slots, batch.counts)
-                batch = pipeline(placed.placed(batch, done))
-                fault.offsets = batch.offsets
-                yield batch
+                batch = placed.placed(batch, done)
+                rows = len(batch.span)
+                for piece in pipeline.pieces(batch, plan.tile):
+                    row = placed.block.start + piece.span.start - placed.first_row
+                    fault = Fault(None, placed.shard, row, None, placed.slots, batch.counts)
+                    piece = pipeline(piece)
+                    fault.offsets = piece.offsets
+                    yield piece
+                    del piece
                 del batch  # or two blocks would be alive during the next read
                 done += rows
                 if counter:
@@ -104,14 +109,14 @@ def _equal_groups(blocks: list[PlacedBlock], count: int) -> list[list[PlacedBloc
 
 
 def round_graph(
-    blocks: list[PlacedBlock], pipeline: Pipeline, reducer: Reducer[Any], runner: Runner, ahead: Ahead
+    blocks: list[PlacedBlock], pipeline: Pipeline, reducer: Reducer[Any], runner: Runner, plan: Plan
 ) -> tuple[dict[Any, Any], Any]:
     """The graph, and the key of its result."""
     name, graph, keys = os.urandom(16).hex(), dict[Any, Any](), list[Any]()
 
     def add_task(group: list[PlacedBlock], *inputs: Any) -> None:
         keys.append((f"fold-{name}", len(keys)))
-        graph[keys[-1]] = (partial(_task, reducer, pipeline, group, runner.counter, ahead), *inputs)
+        graph[keys[-1]] = (partial(_task, reducer, pipeline, group, runner.counter, plan), *inputs)
 
     def add_merge(earlier: Any, later: Any) -> Any:
         key = (f"merge-{name}", len(graph))

@@ -77,7 +77,14 @@ class RowMapper:
         source.check_unchanged()
 
 
-def map_lazily(rows: Any, columns: Array, schema: Schema, pipeline: Pipeline, function: Callable[[Any], Array]) -> Any:
+def map_lazily(
+    rows: Any,
+    columns: Array,
+    schema: Schema,
+    pipeline: Pipeline,
+    function: Callable[[Any], Array],
+    groups: "Array | None",
+) -> Any:
     """The same for a Dask array of rows, as a Dask array. Nothing is read until it is computed."""
     rows = rows[:, None] if rows.ndim == 1 else rows
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
@@ -85,11 +92,13 @@ def map_lazily(rows: Any, columns: Array, schema: Schema, pipeline: Pipeline, fu
 
     def apply(block: Any, block_info: Any = None) -> Array:
         values = block if is_sparse(block) else unmasked(block).reshape(len(block), schema.width)
+        start, stop = block_info[0]["array-location"][0]
         try:
-            return function(pipeline.on_values(take_columns(values, columns)))
+            return function(
+                pipeline.on_values(take_columns(values, columns), None if groups is None else groups[start:stop])
+            )
         except BadValueError as bad:
-            row = block_info[0]["array-location"][0][0] + bad.row
-            raise refusal(bad, f"row {row}", lambda column: schema.label(columns[column])) from None
+            raise refusal(bad, f"row {start + bad.row}", lambda column: schema.label(columns[column])) from None
 
     chunks, flattened = (rows.chunks[0], (empty.shape[1],)), list(range(2, rows.ndim))
     return rows.map_blocks(apply, chunks=chunks, drop_axis=flattened, meta=empty, name=f"project-{uuid.uuid4().hex}")

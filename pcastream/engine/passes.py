@@ -53,7 +53,7 @@ class Pass:
         def start(group: list[PlacedBlock] | None) -> Any:
             if group is None:
                 return None
-            future = runner.start(*round_graph(group, self.pipeline, reducer, runner, self.plan.ahead))
+            future = runner.start(*round_graph(group, self.pipeline, reducer, runner, self.plan))
             return group[-1], sum(placed.rows * placed.share for placed in group), future
 
         groups = self._grouped(blocks)

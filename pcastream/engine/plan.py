@@ -9,6 +9,7 @@ from pcastream.engine.machine import thread_limit
 from pcastream.engine.read_ahead import Ahead
 from pcastream.errors import LimitError, Notice
 from pcastream.options import RunOptions, format_size
+from pcastream.rows.pipeline import Pipeline
 from pcastream.sources.shards.base import Layout, Selection
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
@@ -45,6 +46,11 @@ class MemoryNeeds:
     merge: float = 0  # seconds that it costs to start a task and merge its result
     least_tile: int = 1  # a smaller one would cost much time and save little memory
     cure: str = SMALLER_CHUNKS  # the advice if `afterwards` is what does not fit
+
+    def with_pipeline(self, pipeline: Pipeline, columns: int) -> "MemoryNeeds":
+        if not pipeline.copies:
+            return self
+        return replace(self, thread=lambda tile: self.thread(tile) + pipeline.most_bytes(tile * columns))
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,30 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pcastream.engine import Progress
 from pcastream.engine.plan import Plan
-from pcastream.errors import Notice
+from pcastream.errors import DataError, Notice, quoted
 from pcastream.model.solving import Decomposer
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, FitOptions, ModelSettings
+from pcastream.rows.batch import GROUPS, WEIGHTS
+from pcastream.rows.condition import columns_in
 from pcastream.rows.variables import Variables
+from pcastream.sources.columns.row_options import Column, GroupColumn, Where
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import ShardPrefix, Source
 from pcastream.stats import Array, Packed
 from pcastream.stats.fading import FadingMeans
+from pcastream.stats.groups import GroupMeans
 from pcastream.stats.merging import unpack_sums
 from pcastream.stats.sample import Sample
 from pcastream.stats.sums import DiagonalSums
+
+_MOST_ROWS_TO_COUNT = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,48 @@ class FitInput:
     may_have_land: bool = False
     rows_before: int = 0  # already in the model; the new sample's positions start here
     held: int = 0  # bytes that the caller holds meanwhile
+    where: Where | None = None
+    groups: GroupColumn | None = None
+
+    @property
+    def extras(self) -> dict[str, Column]:
+        """The columns that decide how each row counts, by their names in a batch."""
+        found = {WEIGHTS: self.weights, GROUPS: self.groups.column if self.groups else None}
+        return {name: one for name, one in found.items() if one is not None} | (
+            self.where.columns if self.where else {}
+        )
+
+    @property
+    def side_columns(self) -> dict[str, SideColumn]:
+        return {name: column for name, column in self.extras.items() if isinstance(column, SideColumn)}
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether the sums depend on where each row lies, so that a later shard cannot be added out of turn."""
+        by_position = self.where and None in columns_in(self.where.step.condition)
+        return bool(self.side_columns or self.options.half_life or by_position)
+
+    def most_rows(self, limit: int) -> int | None:
+        """A bound on the rows that will be summed, found with little reading. None if unknown, or past the limit."""
+        found, total = self.source.most_rows(limit), self.source.rows
+        if not (self.where and total and total <= _MOST_ROWS_TO_COUNT):
+            return found
+        beside = {name: one.whole() for name, one in self.where.columns.items() if isinstance(one, SideColumn)}
+        if any(len(values) != total for values in beside.values()):
+            return found  # the pass will say so
+        count = int(self.where.step.may_keep(beside, np.arange(total)).sum())
+        return count if count <= limit else None
+
+
+class Grouped(NamedTuple):
+    """What a fit knows of its groups. Until it has their `means`, its sums are a factor of uncentred rows."""
+
+    means: GroupMeans | None
+    positions: Array  # ascending: of the sample's rows, or of all the rows of such a factor
+    names: Array  # the group of each
+
+    def at(self, positions: Array) -> "Grouped":
+        return Grouped(self.means, positions, self.names[np.searchsorted(self.positions, positions)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +93,41 @@ class PartialFit:
 
     sums: DiagonalSums
     sample: Sample
-    rows: int  # that were read, whether or not they were used
+    rows: int  # of the source, whether or not they were used
     counts: Counter[Notice]
     fading: FadingMeans | None = field(default=None, kw_only=True)  # under `half_life` with `missing` mean
+    left_out: int = field(default=0, kw_only=True)  # of the `rows`, by `where`
+    grouped: Grouped | None = field(default=None, kw_only=True)  # under `center_by`
+
+    @property
+    def chosen_rows(self) -> int:
+        return self.rows - self.left_out
 
     def pack(self) -> Packed:
         """All but the sample, which the cache stores apart."""
         meta, arrays = self.sums.pack()
         if self.fading:
             arrays["fading"] = np.stack([self.fading.mean, self.fading.log_weight])
-        return meta | {"rows": self.rows, "counts": [[one.packed(), n] for one, n in self.counts.items()]}, arrays
+        if self.grouped:
+            groups, means = self.grouped.means.pack() if self.grouped.means else ({}, {})
+            meta |= groups | {"row_groups": self.grouped.names.tolist()}
+            arrays |= means | {"group_rows": self.grouped.positions}
+        return meta | {
+            "rows": self.rows,
+            "left_out": self.left_out,
+            "counts": [[one.packed(), n] for one, n in self.counts.items()],
+        }, arrays
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array], sample: Sample) -> "PartialFit":
         counts = Counter({Notice.unpacked(packed): n for packed, n in meta["counts"]})
         fading = FadingMeans(*arrays["fading"]) if "fading" in arrays else None
-        return PartialFit(unpack_sums(meta, arrays), sample, meta["rows"], counts, fading=fading)
+        grouped = None
+        if "row_groups" in meta:
+            means = GroupMeans.unpack(meta, arrays) if "groups" in meta else None
+            grouped = Grouped(means, arrays["group_rows"], np.fromiter(meta["row_groups"], object))
+        parts = unpack_sums(meta, arrays), sample, meta["rows"], counts
+        return PartialFit(*parts, fading=fading, left_out=meta["left_out"], grouped=grouped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,3 +210,7 @@ class Method(ABC):
     def can_reuse(found: Checkpoint, choice: DecomposeOptions) -> bool:
         """Whether a cached result gives the components that are asked for."""
         return True
+
+
+def no_rows_met(source: Source) -> DataError:
+    return DataError(f"No row of {quoted(source.name)} meets `where`. Check the condition.")

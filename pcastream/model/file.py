@@ -12,10 +12,12 @@ from pcastream.disk.atomic import atomic_file
 from pcastream.disk.hashing import content_hash
 from pcastream.errors import ModelFileError, ModelNotFoundError, OptionError, listed, quoted
 from pcastream.model.settings import unpack_settings
+from pcastream.model.solving import as_the_model_reads
 from pcastream.model.state import ID_LENGTH, ModelState
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.decomposition import most_components
+from pcastream.stats.groups import MOST_GROUPS
 from pcastream.stats.merging import unpack_sums
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
@@ -49,8 +51,9 @@ def load_model(file: Path | BinaryIO, what: str, most_bytes: int | None = None) 
         spectrum = Spectrum(
             arrays["eigenvalues"], arrays["components"], meta["k"], meta["total_variance"], meta["residual"]
         )
+        variables, settings = Variables.unpack(meta, arrays), unpack_settings(meta, arrays)
         state = ModelState(
-            Variables.unpack(meta, arrays), unpack_sums(meta, arrays), unpack_settings(meta, arrays), spectrum
+            variables, as_the_model_reads(unpack_sums(meta, arrays), variables, settings), settings, spectrum
         )
         _require(state.sums.divisor > 0, "its weights leave no covariance")
         stored = {name: value for name, value in meta.items() if name not in ("format", "version", "id")}
@@ -120,7 +123,8 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
     shapes |= {"eigenvalues": (found,), "components": (k, p)}
     if is_factor:
         rows, gaps = len(arrays["factor"]), arrays["factor_observed"].shape[1] > 1
-        _require(1 <= rows <= meta["n"] and not iterative and "parts" not in meta, "its factor does not fit its counts")
+        most = meta["n"] * (2 if "center_by" in meta else 1)  # a merge adds a row for each group that it moves
+        _require(1 <= rows <= most and not iterative and "parts" not in meta, "its factor does not fit its counts")
         shapes |= {"factor": (rows, q), "factor_observed": (rows, q if gaps else 1), "column_weight": (q,)}
         shapes["components"] = (min(k, max(1, len(arrays["components"]))), p)
         _require(k <= most_components(rows, p), "its k is past the limit")
@@ -128,6 +132,13 @@ def _check(meta: dict[str, Any], arrays: dict[str, Array]) -> None:
         shapes |= {"cross": (q, q), "pairs": (q, q)}
     if "column_weights" in arrays:
         shapes["column_weights"] = (p,)
+    if "center_by" in meta:
+        groups = meta["groups"]
+        _require(0 < len({*groups}) == len(groups) <= MOST_GROUPS and {*map(type, groups)} == {str}, "bad groups")
+        position = meta["group_position"]
+        is_inside = position is None or (type(position) is int and 0 <= position < meta["width"])
+        _require(is_inside and isinstance(meta["center_by"], str | None), "bad groups")
+        shapes |= {"group_weight": (len(groups),), "group_shift": (len(groups), p), "group_offset": (len(groups), p)}
     for name, shape in shapes.items():
         _require(arrays[name].shape == shape and arrays[name].dtype == np.float64, f"`{name}` is not float64 {shape}")
         _require(np.isfinite(arrays[name]).all(), f"`{name}` holds a value that is not finite")

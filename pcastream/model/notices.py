@@ -8,11 +8,14 @@ import numpy as np
 from pcastream.errors import Notice
 from pcastream.model.state import ModelState
 from pcastream.stats import Array, krylov, spectrum
+from pcastream.stats.pairwise import PairwiseSums, scarcest_pair
 from pcastream.stats.scree import splits_a_tie
+
+_FEW_ROWS = 10
 
 
 def model_notices(state: ModelState) -> list[Notice]:
-    return [*_column_notices(state), *_spectrum_notices(state)]
+    return [*_column_notices(state), *_pairwise_notices(state), *_spectrum_notices(state)]
 
 
 def _column_notices(state: ModelState) -> Iterator[Notice]:
@@ -33,14 +36,30 @@ def _column_notices(state: ModelState) -> Iterator[Notice]:
             columns=faint,
         )
     whole = state.sums.weight * (1 - 1e-9)
-    if filled := (targets := state.variables.targets) and list(
-        compress(targets, state.sums.observed[state.p :] < whole)
-    ):
+    targets = state.variables.targets if state.settings.missing != "pairwise" else []
+    if filled := targets and list(compress(targets, state.sums.observed[state.p :] < whole)):
         yield Notice(
             "targets_filled",
             "Gaps in the target {targets:listed} were filled with its mean, which pulls the coefficients towards "
             "zero. `missing` drop would not.",
             targets=filled,
+        )
+
+
+def _pairwise_notices(state: ModelState) -> Iterator[Notice]:
+    if not isinstance(state.sums, PairwiseSums):
+        return
+    *pair, rows = scarcest_pair(state.sums)
+    if rows < min(_FEW_ROWS, state.sums.n / 2):
+        text = "The columns {columns:listed} have only {count} rows in common, so their covariance is unsure."
+        yield Notice("few_shared_rows", text, columns=list(map(state.variables.label, dict.fromkeys(pair))), count=rows)
+    trace = float(((state.spreads * state.factors) ** 2).sum())
+    if state.spectrum.total > trace * (1 + 1e-9):
+        yield Notice(
+            "negative_eigenvalues",
+            "The pairwise covariances fit no one set of rows: their negative eigenvalues, {share:.2g}% of the "
+            "variance, were set to 0.",
+            share=100 * (state.spectrum.total / trace - 1),
         )
 
 

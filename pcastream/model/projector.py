@@ -15,6 +15,7 @@ from pcastream.model.projection import Projection, causes
 from pcastream.model.state import ModelState
 from pcastream.options import ResultOptions
 from pcastream.rows.memory import Rows
+from pcastream.rows.pipeline import pipeline_for
 from pcastream.rows.refusals import refusal
 from pcastream.stats import Array
 from pcastream.stats.linear_map import TILE_CELLS
@@ -127,7 +128,11 @@ def apply_to_rows(function: Callable[[Any], T], rows: Rows, state: ModelState) -
     rows.check_names(variables)
     in_model_order = rows.array is not None and rows.schema.width == variables.p and rows.schema.grid is None
     positions: Any = range(variables.p) if in_model_order else variables.locate(rows.schema)
+    pipeline, groups = state.pipeline, None
+    if variables.grouping:
+        position, part = variables.grouping.locate(rows.schema, variables.width)
+        pipeline, groups = pipeline_for(variables, state.settings, group_part=part), rows.column(position)
     try:
-        return function(state.pipeline.on_values(rows.array if in_model_order else rows.numbers(positions)))
+        return function(pipeline.on_values(rows.array if in_model_order else rows.numbers(positions), groups))
     except BadValueError as bad:
         raise refusal(bad, f"row {bad.row}", lambda column: rows.schema.label(positions[column])) from None

@@ -104,6 +104,13 @@ class Model:
         return self._state.sums.mean[: self.p].copy()
 
     @property
+    def group_means(self) -> dict[str, Array] | None:
+        """Under `center_by`, each group's (p,) mean, by its name as text. The rest of the model is of the anomalies."""
+        if (means := self._state.variables.group_means) is None:
+            return None
+        return {name: means.shift[slot] + means.offset[slot] for name, slot in means.index.items()}
+
+    @property
     def std(self) -> Array:
         """Each variable's standard deviation, (p,), with divisor n-1."""
         return self._state.std

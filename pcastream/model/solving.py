@@ -4,26 +4,46 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pcastream.errors import OptionError
+from pcastream.errors import DataError, OptionError, listed, quoted
 from pcastream.model.magnitudes import check_magnitudes
 from pcastream.model.state import ModelState
-from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
+from pcastream.options import DecomposeOptions, FitOptions, ModelSettings
 from pcastream.rows.variables import Variables
 from pcastream.stats.merging import FullSums
+from pcastream.stats.pairwise import PairwiseSums, scarcest_pair
 from pcastream.stats.scree import count_for
 from pcastream.stats.spectrum import Spectrum
+from pcastream.stats.sums import Sums
 
 # Finds the spectrum of the first p columns of the sums, with at least k axes, or all of them.
 # operations/decompose.py supplies it.
 Decomposer = Callable[[FullSums, ModelSettings, int, int | None], Spectrum]
 
 
-def check_request(variables: Variables, settings: ScaleSettings, k: Any) -> None:
+def check_request(variables: Variables, settings: ModelSettings | FitOptions, k: Any) -> None:
     """Refuse a k or settings that do not suit the variables, before any data is read."""
     if isinstance(k, int):
         variables.check_count(k)
     if variables.targets and not settings.center:
         raise OptionError("`targets` are regressed on deviations from the mean, so they need `center` true.")
+    if not settings.center and (variables.grouping or settings.missing == "pairwise"):
+        option = "`center_by`" if variables.grouping else "`missing` pairwise"
+        raise OptionError(f"{option} subtracts means, so it needs `center` true.")
+
+
+def as_the_model_reads(sums: Any, variables: Variables, settings: ModelSettings) -> Any:
+    """The sums, which under `missing` pairwise give another covariance if they have gaps."""
+    if settings.missing != "pairwise" or not (isinstance(sums, Sums) and sums.has_gaps):
+        return sums
+    i, j, rows = scarcest_pair(sums)
+    if rows < 2 and i == j:
+        raise DataError(f"Column {quoted(variables.label(i))} has fewer than two values. Exclude it.")
+    if rows < 2:
+        raise DataError(
+            f"The columns {listed(map(variables.label, (i, j)))} have {('no row', 'one row')[rows]} in common, and a "
+            "covariance needs two. Exclude one of them, or use `missing` mean."
+        )
+    return PairwiseSums.of(sums)
 
 
 def solve(
@@ -33,6 +53,7 @@ def solve(
     check_request(variables, settings, choice.k)
     if sums.n:
         sums.check_usable()
+    sums = as_the_model_reads(sums, variables, settings)
     check_magnitudes(sums, settings, variables.p)
     found = decompose(sums, settings, variables.p, choice.k if isinstance(choice.k, int) else None)
     return with_chosen_k(ModelState(variables, sums, settings, found), choice)

@@ -18,6 +18,7 @@ from pcastream.stats import Array, Packed, analysis, monitoring, spectrum
 from pcastream.stats.decomposition import decompose
 from pcastream.stats.linear_map import LinearMap
 from pcastream.stats.merging import FullSums
+from pcastream.stats.pairwise import ExpectedValues
 from pcastream.stats.sample import Sample
 from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
@@ -65,7 +66,8 @@ class ModelState:
 
     @property
     def nbytes(self) -> int:
-        return self.sums.nbytes + self.spectrum.known_axes.nbytes
+        means = self.variables.group_means
+        return self.sums.nbytes + self.spectrum.known_axes.nbytes + (means.nbytes if means else 0)
 
     def contents(self) -> Packed:
         """All that affects an answer: what the file holds, and what the id hashes."""
@@ -97,7 +99,7 @@ class ModelState:
         if self.sample is None:
             raise InputError(
                 "This model has no sample of rows: a merged, loaded or imported one, or one made from a covariance, "
-                "never has, and above 8,192 variables an update or a refit drops it. "
+                "never has. An update drops it under `center_by`, and above 8,192 variables so does a refit. "
                 "Project some rows instead, or fit the source again."
             )
         rows, k = self.sample.rows, self.count(k)
@@ -109,7 +111,7 @@ class ModelState:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        """The steps that prepare a row for projection."""
+        """The steps that prepare a row for projection, if any group is given as it is."""
         return pipeline_for(self.variables, self.settings)
 
     @cached_property
@@ -129,7 +131,8 @@ class ModelState:
             shift, offset, fill = np.zeros(self.p), np.zeros(self.p), shift + offset
         axes = self.spectrum.known_axes
         roots = np.sqrt(self.significant[: len(axes)])
-        return LinearMap(shift, offset, fill, self.factors, axes, roots, self.settings.missing)
+        expected = ExpectedValues(self.sums, self.p) if self.settings.missing == "pairwise" else None
+        return LinearMap(shift, offset, fill, self.factors, axes, roots, self.settings.missing, expected)
 
     def map_to(self, k: int) -> LinearMap:
         """A linear map that has at least k axes."""

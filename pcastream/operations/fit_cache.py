@@ -16,12 +16,12 @@ from pcastream.errors import Error, Notice
 from pcastream.methods.base import Checkpoint, Method
 from pcastream.methods.choosing import METHODS
 from pcastream.operations.fit_setup import FitSetup
-from pcastream.options import FitOptions, ModelSettings, ReadOptions, SumOptions
+from pcastream.options import FitOptions, ModelSettings, ReadOptions, RowOptions, SumOptions
 from pcastream.rows.land import without_land
 from pcastream.rows.schema import TableReading
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import stored
-from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.side_column import memory_column
 from pcastream.sources.source import ShardPrefix
 from pcastream.stats.sample import Sample
 from pcastream.workspace.cache import ALGORITHM, Cache
@@ -42,8 +42,8 @@ def _key_of(value: Any) -> Any:
 def sums_key(options: FitOptions) -> str:
     """A hash of the options that decide the sums."""
     keyed = vars(options.part(ReadOptions)) | vars(options.part(SumOptions)) | {"method": None}
-    # Weights are judged by their fingerprint, which for a prefix covers only its rows.
-    keyed["weights"] = options.weights if isinstance(options.weights, str | int) else options.weights is not None
+    # A value for each row is judged by its fingerprint, which for a prefix covers only its rows.
+    keyed |= {name: True for name in RowOptions.declared() if not isinstance(keyed[name], str | int | None)}
     return digest(ALGORITHM, {name: _key_of(value) for name, value in keyed.items()})
 
 
@@ -52,12 +52,11 @@ class FitCache:
 
     def __init__(self, cache: Cache, setup: FitSetup) -> None:
         self._cache, self._setup, self._source, self._options = cache, setup, setup.source, setup.options
-        self._key, weights = sums_key(setup.options), setup.options.weights
+        self._key, per_row = sums_key(setup.options), vars(setup.options.part(RowOptions)).values()
         family = digest(self._key, self._source.family)
         self._prefix, self._latest = f"prefix-{family}", f"latest-{family}"
-        self._whole = digest(
-            self._key, self._source.identities, None if hasattr(weights, "store") else _key_of(weights)
-        )
+        given = [None if hasattr(value, "store") else _key_of(value) for value in per_row]
+        self._whole = digest(self._key, self._source.identities, given)
         self._label = setup.options.label if isinstance(setup.options.label, str | int) else None
         self._saved_at = time.monotonic()
 
@@ -138,7 +137,7 @@ class FitCache:
         return digest(list(map(_key_of, method.cache_key(self._setup.settings_for(found.variables)))))
 
     def _write(self, name: str, found: Checkpoint, *, whole: bool) -> None:
-        setup, sample, weights = self._setup, found.fit.sample, self._setup.method.inputs.weights
+        setup, sample, inputs = self._setup, found.fit.sample, self._setup.method.inputs
         meta, arrays = archive.joined(found.variables.pack(), found.fit.pack(), ({}, {"land": found.land}))
         meta |= {
             "key": self._key,
@@ -148,9 +147,12 @@ class FitCache:
             "masks": setup.resolver.masks,
             "label": self._label,
             "labels": None if sample.labels is None else sample.labels.tolist(),
+            "in_order": inputs.needs_order,
+            "beside": {
+                name: [column.fingerprint(None), column.fingerprint(found.fit.rows)]
+                for name, column in inputs.side_columns.items()
+            },
         }
-        if isinstance(weights, SideColumn):
-            meta |= {"all_weights": weights.fingerprint(None), "weights_so_far": weights.fingerprint(found.fit.rows)}
         if whole:
             meta |= {
                 "sample": self._cache.put_sample(sample),
@@ -179,21 +181,22 @@ class FitCache:
             return None
 
     def _still_holds(self, found: Checkpoint, meta: dict[str, Any], *, whole: bool) -> bool:
-        """Whether the shards, masks and weights that it was made from are as they were."""
-        setup, prefixes, has_weights = self._setup, found.prefixes, "all_weights" in meta
+        """Whether the shards, masks and side columns that it was made from are as they were."""
+        setup, prefixes = self._setup, found.prefixes
         if whole and (len(prefixes) != len(self._source.shards) or not all(prefix.whole for prefix in prefixes)):
             return False
-        if self._source.find_prefixes(prefixes, in_order=has_weights or self._options.half_life is not None) is None:
+        if self._source.find_prefixes(prefixes, in_order=meta["in_order"]) is None:
             return False
         try:
             for path, fingerprint in meta["masks"].items():
                 if stored("columns", path, None, found.variables.grid, setup.paths, [])[1] != fingerprint:
                     return False
-            if not has_weights:
+            if not meta["beside"]:
                 return True
-            now = setup.resolver.side_column("weights", self._options.weights).fingerprint(
-                None if whole else found.fit.rows
+            now = setup.method.inputs.side_columns
+            return now.keys() == meta["beside"].keys() and all(
+                now[name].fingerprint(None) == all_rows if whole else now[name].fingerprint(found.fit.rows) == so_far
+                for name, (all_rows, so_far) in meta["beside"].items()
             )
-            return bool(now == meta["all_weights" if whole else "weights_so_far"])
         except Error:  # the fit itself will say what is wrong
             return False

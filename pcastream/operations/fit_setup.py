@@ -13,6 +13,7 @@ from pcastream.options import FitOptions, ModelSettings
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import column_weights, latitude_weights
 from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.columns.row_options import resolve_groups, resolve_where, without_ruled_out_shards
 from pcastream.sources.opening import open_source
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.storage.policy import PathPolicy
@@ -23,7 +24,7 @@ class FitSetup:
 
     def __init__(self, data: Any, options: FitOptions, paths: PathPolicy) -> None:
         self.options, self.paths = options, paths
-        self.source = open_source(data, options, paths)
+        self.source = without_ruled_out_shards(open_source(data, options, paths), options)
         self.resolver = ColumnResolver(self.source, paths)
         self.settings_notices: list[Notice] = []  # apart from the resolver's, which are cached with the sums
 
@@ -40,7 +41,8 @@ class FitSetup:
         source, options = self.source, self.options
         source.snapshot()
         weights = self.resolver.column("weights", options.weights)
-        variables = self.resolver.variables(options, weights)
+        where, groups = resolve_where(options.where, self.resolver), resolve_groups(options.center_by, self.resolver)
+        variables = self.resolver.variables(options, weights, groups.grouping() if groups else None)
         may_have_land = variables.grid is not None and all(shard.may_hold_nan or source.na for shard in source.shards)
         # Check `column_weights` now if possible. Where there may be land, its length is known only after the pass.
         if not may_have_land:
@@ -49,7 +51,8 @@ class FitSetup:
             latitude_weights(variables.grid)
         check_request(variables, options, options.k)
         label = self.label if isinstance(self.label, int) else None
-        return choose_method(FitInput(source, variables, options, self.settings_for, weights, label, may_have_land))
+        given = source, variables, options, self.settings_for, weights, label, may_have_land
+        return choose_method(FitInput(*given, where=where, groups=groups))
 
     def notices(self) -> list[Notice]:
         """What is known before any row is read."""

@@ -14,7 +14,7 @@ from pcastream.model.state import ModelState
 from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
 from pcastream.operations.row_names import are_names, is_numbering, names_axis, names_beside, names_position
-from pcastream.options import ProjectOptions, SourceOptions
+from pcastream.options import MatchOptions, ProjectOptions
 from pcastream.rows.arrays import concatenated, is_a
 from pcastream.rows.grid import RowAxis
 from pcastream.sources.columns.reading import column_of
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def _matched(state: ModelState, data: Any, options: Mapping[str, Any]) -> MatchedSource:
-    return MatchedSource(state, data, ProjectOptions(**vars(SourceOptions.parse(options))), Environment())
+    return MatchedSource(state, data, ProjectOptions(**vars(MatchOptions.parse(options))), Environment())
 
 
 def _names_beside(matched: MatchedSource, data: Any) -> RowNames | None:
@@ -70,7 +70,9 @@ def apply_to_source(
     matched = _matched(state, data, options)
     source, shard, names = matched.source, matched.source.shards[0], _names_beside(matched, data) if named else None
     if axis and len(source.shards) == 1 and (rows := shard.as_dask()) is not None:
-        result = map_lazily(rows, matched.columns, source.schema, matched.pipeline, function)
+        column = matched.groups.column if matched.groups else None
+        groups = None if column is None else (column_of(source, column) if isinstance(column, int) else column).whole()
+        result = map_lazily(rows, matched.columns, source.schema, matched.pipeline, function, groups)
     else:
         # A data frame's scores keep its own index, so that the two can be joined.
         looks_further = named and not (axis and names and hasattr(data, "iloc"))

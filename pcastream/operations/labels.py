@@ -20,7 +20,7 @@ from pcastream.stats.sample import Sample
 def finished_sample(setup: FitSetup, found: Checkpoint, sample: Sample, env: Environment) -> tuple[Sample, bool]:
     """The sample as the model keeps it, and whether the label's column had to be read for it."""
     label, was_read = setup.options.label, False
-    sample = replace(sample, row_numbers=_row_numbers(setup.source, found))
+    sample = replace(sample, row_numbers=_row_numbers(setup.source, found, sample.positions))
     sample = replace(sample, names=_names(setup, found, sample, env))
     if label is None:
         return replace(sample, labels=None), False
@@ -29,7 +29,7 @@ def finished_sample(setup: FitSetup, found: Checkpoint, sample: Sample, env: Env
     return replace(sample, labels=labels, label=str(label) if isinstance(label, str | int) else "label"), was_read
 
 
-def _row_numbers(source: Source, found: Checkpoint) -> "Array | None":
+def _row_numbers(source: Source, found: Checkpoint, positions: Array) -> "Array | None":
     """Where the sample's rows lie in the source; None if that is the order in which they were summed.
 
     A shard that arrived after the last fit was summed last, wherever its name puts it.
@@ -37,7 +37,7 @@ def _row_numbers(source: Source, found: Checkpoint) -> "Array | None":
     shards = source.identities and source.find_prefixes(found.prefixes, in_order=False)
     if not shards or shards == sorted(shards):
         return None
-    positions, rows = found.fit.sample.positions, np.array([prefix.rows for prefix in found.prefixes])
+    rows = np.array([prefix.rows for prefix in found.prefixes])
     summed_at, order = np.cumsum(rows) - rows, np.argsort(shards)
     lies_at = np.empty_like(rows)
     lies_at[order] = np.cumsum(rows[order]) - rows[order]

@@ -11,8 +11,10 @@ from pcastream.model.state import ModelState
 from pcastream.operations.environment import Environment
 from pcastream.options import ProjectOptions
 from pcastream.rows.arrays import concatenated, plain
+from pcastream.rows.batch import GROUPS
 from pcastream.rows.pipeline import pipeline_for
 from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.columns.row_options import groups_for
 from pcastream.sources.opening import open_for
 from pcastream.sources.shards.base import Extra, Selection
 from pcastream.sources.shards.side_column import SideColumn, memory_column
@@ -35,9 +37,12 @@ class MatchedSource:
         for shard in source.shards if state.settings.missing != "error" else ():
             shard.keep_empty_rows()  # so that the scores line up with the rows
         self.columns = state.variables.locate(source.schema)
-        self.pipeline = pipeline_for(replace(state.variables, na=source.na), state.settings)
+        resolver = ColumnResolver(source, env.paths)
+        self.groups = groups_for(state.variables, options.center_by, resolver, self.columns)
+        part = self.groups.part if self.groups else None
+        self.pipeline = pipeline_for(replace(state.variables, na=source.na), state.settings, group_part=part)
         self.kept = self._resolve_keep()
-        self._notices = state.variables.matching_notices(source.schema)
+        self._notices = state.variables.matching_notices(source.schema) + resolver.notices
         self._mapper: RowMapper | None = None
 
     @property
@@ -82,10 +87,14 @@ class MatchedSource:
             driver=_WRITER_BYTES + 16 * p * width,  # the model's matrix too
             output=8 * (width + _NUMBERS_PER_KEPT_VALUE * len(self.kept)),
             flops=2 * p * width,
-        )
+        ).with_pipeline(self.pipeline, p)
         # The prefix keeps a column named `weights` apart from the pipeline's own.
         kept = {f"keep {name}": column for name, column in self.kept.items()}
-        selection = Selection(self.columns, {name: Extra(at) for name, at in kept.items() if isinstance(at, int)})
+        extras = {name: Extra(at) for name, at in kept.items() if isinstance(at, int)}
+        if self.groups:
+            kept[GROUPS] = at = self.groups.column
+            extras |= {GROUPS: Extra(at, at not in self.source.schema.left_out)} if isinstance(at, int) else {}
+        selection = Selection(self.columns, extras)
         side_columns = {name: column for name, column in kept.items() if isinstance(column, SideColumn)}
         self._mapper = RowMapper(self.source, selection, side_columns, needs, self._options)
         batches = self._mapper.map(self.pipeline, function, self._env.progress)

@@ -14,6 +14,7 @@ from pcastream.operations.environment import Environment, Outcome
 from pcastream.options import DecomposeOptions, RunOptions
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
+from pcastream.stats.groups import with_between
 from pcastream.stats.merging import FullSums
 
 
@@ -52,6 +53,11 @@ def comparable_sums(first: ModelState, other: ModelState) -> FullSums:
             settings = replace(settings, column_weights=settings.column_weights[order[: other.p]])
         if difference := settings_difference(first.settings, settings):
             raise DataError(difference)
+        mine, theirs = (state.variables.grouping for state in (first, other))
+        if bool(mine) != bool(theirs):
+            raise DataError("only one has `center_by`")
+        if mine and theirs and mine.name and theirs.name and mine.name != theirs.name:
+            raise DataError(f"their `center_by` is {listed([mine.name, theirs.name])}")
     except DataError as error:
         cause = str(error).rstrip(".")
         raise DataError(f"The models {first.id} and {other.id} cannot be merged: {cause}. Fit them alike.") from None
@@ -68,11 +74,17 @@ def merge_models(states: Sequence[ModelState], running: RunOptions, env: Environ
     first = states[0]
     decompose = Decomposition(running, env, sum(state.nbytes for state in states), cached=False)
     sums = decompose.merged(*(comparable_sums(first, state) for state in states))
+    variables = first.variables
+    for state in states[1:]:
+        if variables.group_means and (theirs := state.variables.group_means):
+            order = _order_of(first.variables, state.variables)
+            means, between = variables.group_means.merged(theirs if order is None else theirs.finished(order))
+            variables, sums = variables.with_group_means(means), with_between(sums, between)
     fast = any(state.settings.precision == "fast" for state in states)
     settings = replace(first.settings, precision="fast" if fast else "exact")
     markers = tuple(sorted({marker for state in states for marker in state.variables.na}))
     found = solve(
-        replace(first.variables, na=markers), sums, settings, DecomposeOptions(k=max(s.k for s in states)), decompose
+        replace(variables, na=markers), sums, settings, DecomposeOptions(k=max(s.k for s in states)), decompose
     )
     notices = []
     if len({state.id for state in states}) < len(states):

@@ -36,7 +36,7 @@ from pcastream.stats import Array
 from pcastream.workspace.models import ModelStore
 
 _BYTES_FOR_A_NUMBER_IN_JSON = 80
-_NEED_A_SOURCE = frozenset({"keep", *ReadOptions.declared()})
+_NEED_A_SOURCE = frozenset({"keep", "center_by", *ReadOptions.declared()})
 
 
 class Projected(NamedTuple):

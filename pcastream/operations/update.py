@@ -11,6 +11,7 @@ from pcastream.engine.runners import cluster_notices
 from pcastream.errors import ConflictError, DataError, Notice, counted
 from pcastream.methods.base import FitInput, PartialFit
 from pcastream.methods.covariance.factor import FactorMethod
+from pcastream.methods.covariance.grouped import centred
 from pcastream.methods.covariance.method import CovarianceMethod
 from pcastream.model.solving import solve
 from pcastream.model.state import ModelState
@@ -20,8 +21,10 @@ from pcastream.operations.merge import comparable_sums
 from pcastream.operations.row_names import names_at
 from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
 from pcastream.sources.columns.resolver import ColumnResolver
+from pcastream.sources.columns.row_options import groups_for, resolve_where, without_ruled_out_shards
 from pcastream.sources.opening import open_for
 from pcastream.stats.fading import FadingMeans
+from pcastream.stats.groups import with_between
 from pcastream.stats.merging import FullSums, aged
 from pcastream.stats.sample import Sample, merge_samples, sample_size
 from pcastream.stats.sums import decay
@@ -33,6 +36,7 @@ class Increment:
 
     base: ModelState
     fit: PartialFit
+    rows_read: int
     notices: list[Notice]
     decompose: Decomposition
 
@@ -41,14 +45,19 @@ class Increment:
             self._check_alike(state)
         assert isinstance(self.fit.sums, FullSums)
         before, half_life = state.full_sums("An update"), state.settings.half_life
-        sums = self.decompose.merged(aged(before, decay(half_life, self.fit.rows)), self.fit.sums)
+        variables, factor = state.variables, decay(half_life, self.fit.chosen_rows)
+        sums = self.decompose.merged(aged(before, factor), self.fit.sums)
+        if variables.group_means and self.fit.grouped and self.fit.grouped.means:
+            means, between = variables.group_means.merged(self.fit.grouped.means, factor)
+            variables, sums = variables.with_group_means(means), with_between(sums, between)
         if self.fit.fading and half_life:
             with np.errstate(all="ignore"):  # the model's last row comes just before the new row 0
                 sums = FadingMeans.of_sums(before, -1 / half_life).merged(self.fit.fading).restored(sums)
-        found = solve(state.variables, sums, state.settings, DecomposeOptions(k=state.k), self.decompose)
-        sample = state.sample_of_rows and self._joined(state.sample_of_rows)
+        found = solve(variables, sums, state.settings, DecomposeOptions(k=state.k), self.decompose)
+        # A sample does not know its rows' groups, whose means have moved.
+        sample = None if variables.grouping else state.sample_of_rows and self._joined(state.sample_of_rows)
         return Outcome(
-            replace(found, spectrum=found.spectrum.aligned(state.spectrum), sample=sample), self.notices, self.fit.rows
+            replace(found, spectrum=found.spectrum.aligned(state.spectrum), sample=sample), self.notices, self.rows_read
         )
 
     def _check_alike(self, state: ModelState) -> None:
@@ -73,6 +82,7 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     state.need_rows("An update")
     env.check_quick(slow=state.p > QUICK_VARIABLES)
     source = open_for(state.variables, data, options, env.paths, state.settings.missing)
+    source = without_ruled_out_shards(source, options)
     source.snapshot()
     variables = replace(state.variables, positions=state.variables.locate(source.schema, targets=True), na=source.na)
     resolver = ColumnResolver(source, env.paths)
@@ -89,9 +99,12 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
         weights,
         rows_before=max(sampled, state.sums.n),
         held=2 * state.nbytes + 4 * 8 * state.p * sample_size(state.p),  # the old and new sums, and their samples
+        where=resolve_where(options.where, resolver),
+        groups=groups_for(state.variables, options.center_by, resolver, variables.positions),
     )
     few = FactorMethod(new_rows)
-    fit = (CovarianceMethod(new_rows) if few.most_rows is None else few).run(env.progress)[0].fit
+    found, rows_read = (CovarianceMethod(new_rows) if few.most_rows is None else few).run(env.progress)
+    fit = centred(found.fit)
     if state.sample and state.sample.names is not None:
         names = names_at(source, fit.sample.positions - new_rows.rows_before, fit.rows)
         fit = replace(fit, sample=replace(fit.sample, names=names))
@@ -100,4 +113,4 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
     if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:
         text = "The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`."
         notices.append(Notice("rows_not_weighted", text))
-    return Increment(state, fit, notices, Decomposition(options, env, cached=False))
+    return Increment(state, fit, rows_read, notices, Decomposition(options, env, cached=False))

@@ -1,7 +1,7 @@
 """Rows that have been read: the unit that flows from a source, through the pipeline, to a reducer."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from pcastream.errors import Notice
 from pcastream.stats import Array
 
 # The names of the extras that a fit uses.
-WEIGHTS, LABELS = "weights", "labels"
+WEIGHTS, LABELS, GROUPS = "weights", "labels", "groups"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class Batch:
     span: range = range(0)  # the row numbers, within the pass, of the rows that were read. The engine sets it
     offsets: "Array | None" = None  # into `span`, of the rows that a filter left; None if it left all
     slots: Any = None  # which of the selected columns it holds, as a slice or indices; None if all
+    met: "Array | None" = None  # into `span`, of the rows that met `where`; None if there is none
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -43,13 +44,39 @@ class Batch:
     def with_extra(self, name: str, values: Array) -> "Batch":
         return replace(self, extras={**self.extras, name: values})
 
+    @property
+    def clock(self) -> tuple[Array, int]:
+        """Each row's rank among those that age others under `half_life`, and how many those are.
+
+        A dropped row is one of them, and a row that fails `where` is not.
+        """
+        offsets = np.arange(len(self)) if self.offsets is None else self.offsets
+        return (offsets, len(self.span)) if self.met is None else (np.searchsorted(self.met, offsets), len(self.met))
+
+    def _rows(self, rows: Any, offsets: "Array | None") -> "Batch":
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return replace(self, values=self.values[rows], extras=extras, offsets=offsets)
+
+    def _kept(self, keep: Array) -> "Batch":
+        rows = np.flatnonzero(keep)
+        return self._rows(rows, rows if self.offsets is None else self.offsets[rows])
+
     def filtered(self, keep: Array, reason: Notice) -> "Batch":
         """The rows where `keep` is true. The others are counted under `reason`."""
-        rows = np.flatnonzero(keep)
-        return replace(
-            self,
-            values=self.values[rows],
-            extras={name: values[rows] for name, values in self.extras.items()},
-            counts=self.counts + Counter({reason: len(self) - len(rows)}),
-            offsets=rows if self.offsets is None else self.offsets[rows],
-        )
+        kept = self._kept(keep)
+        return replace(kept, counts=self.counts + Counter({reason: len(self) - len(kept)}))
+
+    def chosen(self, keep: Array) -> "Batch":
+        """The rows where `keep` is true, as if there had never been others."""
+        kept = self if keep.all() else self._kept(keep)
+        return replace(kept, met=kept.offsets)
+
+    def pieces(self, most: int) -> Iterator["Batch"]:
+        """A batch that has just been read, in equal parts of at most so many rows."""
+        step = -(-len(self) // -(-len(self) // most))
+        for low in range(0, len(self), step):
+            rows, counts = slice(low, low + step), Counter() if low else self.counts
+            if self.offsets is None:
+                yield replace(self._rows(rows, None), span=self.span[rows], counts=counts)
+            else:
+                yield replace(self._rows(rows, self.offsets[rows]), counts=counts)

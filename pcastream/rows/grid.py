@@ -49,6 +49,12 @@ class Grid:
         for name, part in (self.parts or {"": self}).items():
             yield name, part, slice(start, start := start + part.size)
 
+    def spread(self, dims: tuple[str, ...], values: Array) -> Array:
+        """Values that lie along some of its axes, as one for each cell."""
+        order = np.argsort([self.dims.index(dim) for dim in dims])
+        shape = [size if dim in dims else 1 for dim, size in zip(self.dims, self.shape, strict=True)]
+        return np.broadcast_to(values.transpose(order).reshape(shape), self.shape).ravel()
+
     def labelled(self, cells: Array, dim: str, coords: Mapping[str, Any], name: str | None = None) -> Any:
         """An (m, size) matrix as a DataArray whose first axis is `dim`; for several fields, as a Dataset."""
         xarray, arrays = require("xarray", "fields"), dict[str, Any]()

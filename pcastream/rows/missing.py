@@ -10,10 +10,11 @@ import numpy as np
 
 from pcastream.errors import Notice
 from pcastream.rows.batch import LABELS, WEIGHTS, Batch
-from pcastream.stats.values import is_sparse
+from pcastream.stats.values import BadValueError, find_missing, is_sparse
 
 DROPPED = Notice("rows_dropped", "Rows dropped for a missing value: {count:,}.")
 FILLED = Notice("values_filled", "Missing values filled with their column's mean: {count:,}.")
+PAIRED = Notice("values_missing", "Missing values, left out of each covariance that needs them: {count:,}.")
 _LIKE_A_MARKER = Notice("weights_like_markers", "Weights that equal a marker in `na`, and count as weights: {count:,}.")
 
 
@@ -33,6 +34,28 @@ class MarkMissing:
                 batch.with_extra(WEIGHTS, weights), counts=batch.counts + Counter({_LIKE_A_MARKER: int(alike)})
             )
         return replace(batch, values=mark_missing(self.markers, batch.values))
+
+
+@dataclass(frozen=True)
+class KeepComplete:
+    """The step that refuses or drops rows with gaps, for a reducer whose kernel would meet them too late."""
+
+    missing: str
+    needs_whole_rows: ClassVar[bool] = True
+
+    def __call__(self, batch: Batch) -> Batch:
+        x = batch.values
+        stored = x.data if is_sparse(x) else x
+        if x.dtype.kind != "f" or np.isfinite(stored).all():
+            return batch
+        if not is_sparse(x):
+            return batch.filtered(np.asarray(~find_missing(x, self.missing).any(1)), DROPPED)
+        rows = np.repeat(np.arange(len(batch)), np.diff(x.indptr))
+        try:
+            gaps = find_missing(stored[None], self.missing)[0]
+        except BadValueError as bad:
+            raise bad.at(rows[bad.column], int(x.indices[bad.column])) from None
+        return batch.filtered(np.bincount(rows[gaps], minlength=len(batch)) == 0, DROPPED)
 
 
 def numeric_markers(markers: Iterable[str]) -> list[float]:

@@ -2,21 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from pcastream.options import SumSettings
-from pcastream.rows.batch import Batch
+from pcastream.rows.batch import GROUPS, Batch
+from pcastream.rows.filtering import Filter
+from pcastream.rows.groups import CentreGroups, NameGroups
 from pcastream.rows.land import DropLand
-from pcastream.rows.missing import MarkMissing, numeric_markers
+from pcastream.rows.missing import KeepComplete, MarkMissing, numeric_markers
+from pcastream.rows.transform import Transform
 from pcastream.rows.variables import Variables
 from pcastream.rows.weights import Weigh
-from pcastream.stats.values import BadValueError
+from pcastream.stats import Array
+from pcastream.stats.values import BadValueError, is_sparse
+
+_BYTES_FOR_A_COPY, _LEAST_CELLS = 32, 1 << 20  # a sparse block is not cut, and stores about so many values
 
 
 class Step(Protocol):
     """A function of a batch. It is pickled for a cluster's workers, and must not write into the batch that it gets."""
 
-    needs_whole_rows: ClassVar[bool]  # if not, an iterative fit may hand it a few columns at a time
+    @property
+    def needs_whole_rows(self) -> bool:
+        """If not, an iterative fit may hand it a few columns at a time."""
 
     def __call__(self, batch: Batch) -> Batch: ...
 
@@ -24,6 +32,17 @@ class Step(Protocol):
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     steps: tuple[Step, ...] = ()
+    copies: bool = False  # whether it makes the values anew, in float64
+    densifies: bool = False  # whether it does so even for the zeros of sparse rows
+
+    def pieces(self, batch: Batch, tile: int) -> Iterable[Batch]:
+        """The batch, in parts so small that their copies fit the plan."""
+        is_whole = len(batch) <= tile or not (self.densifies if is_sparse(batch.values) else self.copies)
+        return (batch,) if is_whole else batch.pieces(tile)
+
+    def most_bytes(self, cells: int) -> int:
+        """The memory of the copies of a piece of so many values."""
+        return _BYTES_FOR_A_COPY * max(cells, _LEAST_CELLS) if self.copies else 0
 
     def __call__(self, batch: Batch) -> Batch:
         """A BadValueError from a step gives its row among those that were read, whatever was filtered before it."""
@@ -34,28 +53,54 @@ class Pipeline:
                 raise bad if batch.offsets is None else bad.at(batch.offsets[bad.row], bad.column) from None
         return batch
 
-    def on_values(self, values: Any) -> Any:
+    def on_values(self, values: Any, groups: "Array | None" = None) -> Any:
         """The same for a bare (m, columns) matrix."""
-        return self(Batch(values)).values if self.steps else values
+        return self(Batch(values, {} if groups is None else {GROUPS: groups})).values if self.steps else values
 
     @property
     def needs_whole_rows(self) -> bool:
         return any(step.needs_whole_rows for step in self.steps)
 
+    @property
+    def filters(self) -> bool:
+        return any(isinstance(step, Filter) for step in self.steps)
 
-def marking(na: Iterable[str]) -> Pipeline:
-    """The first step alone, for a pass that looks only at what is missing, or that copies the rows."""
-    markers = numeric_markers(na)
-    return Pipeline((MarkMissing(markers),) if markers else ())
+
+def marking(na: Iterable[str], where: Filter | None = None) -> Pipeline:
+    """The first steps alone, for a pass that looks only at what is missing, or that copies the rows."""
+    steps: list[Step] = [where] if where else []
+    if markers := numeric_markers(na):
+        steps.append(MarkMissing(markers))
+    return Pipeline(tuple(steps))
 
 
 def pipeline_for(
-    variables: Variables, settings: SumSettings, *, land: DropLand | None = None, weighs: bool = False
+    variables: Variables,
+    settings: SumSettings,
+    *,
+    where: Filter | None = None,
+    land: DropLand | None = None,
+    weighs: bool = False,
+    group_part: str | None = None,
 ) -> Pipeline:
-    """The steps, in order. Only a pass that makes sums `weighs` its rows; a projection keeps every row."""
-    steps = list(marking(variables.na).steps)
+    """The steps, in order. Only a pass that makes sums `weighs` its rows; a projection keeps every row.
+
+    `group_part` is the part of a date, such as its month, that is a row's group.
+    """
+    steps, grouping = list(marking(variables.na, where).steps), variables.grouping
+    copies = densifies = False
     if land:
         steps.append(land)
     if weighs:
         steps.append(Weigh(settings.missing))
-    return Pipeline(tuple(steps))
+    if grouping:
+        steps.append(NameGroups(group_part, variables.na, settings.missing, drops=weighs))
+    if settings.transform:
+        steps.append(transform := Transform(settings.transform, variables.p))
+        copies, densifies = True, not transform.keeps_zeros
+    if grouping and weighs:  # the reducer is still finding the means
+        steps.append(KeepComplete(settings.missing))
+    elif grouping and grouping.means:
+        steps.append(CentreGroups(grouping.means))
+        copies = densifies = True
+    return Pipeline(tuple(steps), copies, densifies)

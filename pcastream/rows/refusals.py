@@ -1,6 +1,7 @@
 """The message for a cell that cannot be used."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +11,28 @@ from pcastream.rows.weights import BadWeightError
 from pcastream.stats.values import BadValueError
 
 
+class Cause(NamedTuple):
+    """The words before and after a cell's place."""
+
+    fault: str
+    cure: str
+    has_column: bool = True
+
+
+class RefusedValueError(BadValueError):
+    """A cell or row that a step cannot take. Its `value` is a Cause."""
+
+
 def refusal(bad: BadValueError, place: str, label: Callable[[int], str], causes: Iterable[Notice] = ()) -> DataError:
     """`place` names the row, and `label` names a column. `causes` may explain a NaN, as a lost chunk does."""
     if isinstance(bad, BadWeightError):
         return DataError(f"The weight at {place} is {bad.value}. Weights must be finite and not negative.")
-    where = f"{place}, column {quoted_label(label(bad.column))}"
+    cause = bad.value if isinstance(bad.value, Cause) else None
+    where = place if cause and not cause.has_column else f"{place}, column {quoted_label(label(bad.column))}"
     if place.startswith("row"):
         where += " (rows count from 0)"
+    if cause:
+        return DataError(f"{cause.fault} at {where}. {cause.cure}")
     if np.isnan(bad.value):
         cure = "Mend it, or fit with `missing` as drop or mean."
         return DataError(" ".join([f"There is a missing value (NaN) at {where}.", *map(str, causes), cure]))

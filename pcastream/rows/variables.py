@@ -1,14 +1,16 @@
 """The columns that a model uses, and how the columns of new rows are matched to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pcastream.errors import DataError, Notice, OptionError, listed, quoted
 from pcastream.rows.grid import Grid, pack_grid, unpack_grid
+from pcastream.rows.groups import Grouping
 from pcastream.rows.schema import Schema
 from pcastream.stats import Array, Packed
+from pcastream.stats.groups import GroupMeans
 
 _BY_POSITION = Notice(
     "matched_by_position", "The model's columns have no names, so the rows were matched to them by position."
@@ -27,6 +29,7 @@ class Variables:
     weight_position: int | None = None
     weight_name: str | None = None
     na: tuple[str, ...] = ()  # the fit's own markers of missing, which hold for later rows too
+    grouping: Grouping | None = None
 
     @classmethod
     def plain(cls, p: int, names: tuple[str, ...] | None = None) -> "Variables":
@@ -35,13 +38,25 @@ class Variables:
     def pack(self) -> Packed:
         grid, arrays = pack_grid(self.grid) if self.grid else (None, {})
         meta = {name: getattr(self, name) for name in ("p", "names", "width", "weight_position", "weight_name", "na")}
-        return meta | {"grid": grid}, arrays | {"positions": self.positions.astype(np.int64, copy=False)}
+        groups, means = self.grouping.pack() if self.grouping else ({}, {})
+        return meta | groups | {"grid": grid}, arrays | means | {
+            "positions": self.positions.astype(np.int64, copy=False)
+        }
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: dict[str, Array]) -> "Variables":
         names, grid = meta["names"] and tuple(meta["names"]), meta["grid"] and unpack_grid(meta["grid"], arrays)
         weights = meta["weight_position"], meta["weight_name"]
-        return cls(meta["p"], arrays["positions"], names, meta["width"], grid, *weights, tuple(meta["na"]))
+        grouping = Grouping.unpack(meta, arrays) if "center_by" in meta else None
+        return cls(meta["p"], arrays["positions"], names, meta["width"], grid, *weights, tuple(meta["na"]), grouping)
+
+    @property
+    def group_means(self) -> GroupMeans | None:
+        return self.grouping.means if self.grouping else None
+
+    def with_group_means(self, means: GroupMeans) -> "Variables":
+        assert self.grouping
+        return replace(self, grouping=replace(self.grouping, means=means.finished()))
 
     def label(self, column: int) -> str:
         position = int(self.positions[column])

@@ -112,7 +112,8 @@ def open_for(
         data.check_names(variables)
     cell_dims = variables.grid.dims if variables.grid else ()
     if cell_dims and options.dim is None and is_a(data, "xarray", "DataArray") and set(data.dims) == set(cell_dims):
-        data = data.expand_dims("row")
+        scalars = {name: ("row", found.values[None]) for name, found in data.coords.items() if not found.ndim}
+        data = data.expand_dims("row").assign_coords(scalars if variables.grouping else {})
     fillable = () if missing in ("error", "drop") else tuple(variables.columns or ())
     return open_source(
         data, options, paths, variables.grid, Wanted(variables.names, fillable) if variables.names else None

@@ -118,6 +118,10 @@ class Source:
             return key_column(name, self.shards, [own[name] for own in self.keys]) if is_key else None
         return found[0] if len(found) == 1 else _chained(found)
 
+    def side_names(self) -> list[str]:
+        """Names that `side_column` knows, for a message."""
+        return [*self.shards[0].side_names(), *(self.keys[0] if self.keys else ())]
+
     def prefix(self, shard: int, rows: int, *, whole: bool) -> ShardPrefix:
         found = self.shards[shard]
         return ShardPrefix(found.identity or "", found.fingerprint(None if whole else rows), rows, whole)

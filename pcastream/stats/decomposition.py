@@ -9,6 +9,7 @@ from pcastream.errors import DataError, LimitError
 from pcastream.stats import EPS, Array, lanczos
 from pcastream.stats.factor import FactorSums, band_bytes
 from pcastream.stats.merging import FullSums
+from pcastream.stats.pairwise import PairwiseSums
 from pcastream.stats.spectrum import Spectrum, diagonal, with_fixed_signs
 from pcastream.stats.sums import Sums
 
@@ -34,6 +35,8 @@ def factor_bytes(rows: int, p: int, k: int | None, *, gaps: bool) -> int:
 
 def finds_leading(sums: FullSums, p: int, k: int | None) -> bool:
     """Whether `decompose` looks for k axes alone. If not, it finds them all, whatever k is."""
+    if isinstance(sums, PairwiseSums):  # the total needs every eigenvalue, since some may be negative
+        return False
     return k is not None and lanczos.is_worthwhile(sums.rows if isinstance(sums, FactorSums) else p, k + 1)
 
 
@@ -53,6 +56,8 @@ def decompose(sums: FullSums, factors: Array, k: int | None, *, center: bool) ->
     ):
         return Spectrum(found[0] * total, with_fixed_signs(found[1]), count, total, None, partial(_values, matrix, p))
     values, vectors = _all_pairs(matrix())
+    if isinstance(sums, PairwiseSums):
+        total = float(values.sum())
     return Spectrum(values, with_fixed_signs(vectors), p, total)
 
 

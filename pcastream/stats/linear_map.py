@@ -1,7 +1,7 @@
 """Rows to scores and back."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,7 @@ class LinearMap:
     axes: Array
     roots: Array  # of the eigenvalues; 0 for one that is only rounding
     missing: str
+    expected: Callable[[Array, Array], None] | None = None  # fills the gaps of shifted rows, in place of `fill`
 
     @cached_property
     def _forward(self) -> tuple[Array, Array]:
@@ -52,7 +53,9 @@ class LinearMap:
         gaps = find_missing(tile, self.missing, first_row)
         if (np.abs(u) > 1e150).any():
             raise DataError("The values are too large: their squares overflow float64. Rescale them.")
-        if self.missing == "mean":
+        if self.expected:
+            self.expected(u, gaps)
+        elif self.missing == "mean":
             np.copyto(u, self.fill, where=gaps)
         else:
             u[gaps.any(1)] = np.nan

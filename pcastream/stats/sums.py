@@ -116,14 +116,14 @@ class Sums(DiagonalSums):
         """Σw(x - mean)(x - mean)ᵀ, or Σw·xxᵀ, with gaps filled by the mean. The array is new."""
         matrix, offset = self.second.copy(), self.offset
         if self.cross is None or self.pairs is None:
-            _add_product(matrix, -self.first[None], offset[None])
+            add_product(matrix, -self.first[None], offset[None])
         else:
             _move_second(matrix, self.cross, self.pairs, offset)
         if not self.squares.all():
             matrix[self.squares == 0] = 0
             matrix[:, self.squares == 0] = 0
         if not center:
-            _add_product(matrix, self.weight * self.mean[None], self.mean[None])
+            add_product(matrix, self.weight * self.mean[None], self.mean[None])
         return matrix
 
     def target_scatter(self, p: int) -> Array:
@@ -141,7 +141,7 @@ class Sums(DiagonalSums):
         return Sums(self.n, self.weight * factor, self.weight2 * factor**2, self.shift, *arrays)  # type: ignore[arg-type]
 
 
-def _add_product(matrix: Array, left: Array, right: Array) -> None:
+def add_product(matrix: Array, left: Array, right: Array) -> None:
     """matrix += leftᵀ·right, a band at a time so that no second p×p array is needed."""
     step = max(1, _BAND_CELLS // len(matrix))
     for start in range(0, len(matrix), step):
@@ -202,6 +202,10 @@ class Accumulator:
         if len(self._pending) >= _MOST_PENDING:
             self._settle()
 
+    def add_to_second(self, left: Array, right: Array) -> None:
+        """Add leftᵀ·right, which stands for no rows."""
+        add_product(self._second, left, right)
+
     def age(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`."""
         if factor == 1:
@@ -221,7 +225,7 @@ class Accumulator:
         shift = np.where(whole, np.rint(shift), shift)
         steps = shifts - shift
         halfway = firsts + steps * (weights[:, None] / 2)
-        _add_product(self._second, np.concatenate([halfway, steps]), np.concatenate([steps, halfway]))
+        add_product(self._second, np.concatenate([halfway, steps]), np.concatenate([steps, halfway]))
         self._pending = [(float(weights.sum()), shift, firsts.sum(0) + weights @ steps)]
 
     def finish(self) -> Sums:

@@ -10,7 +10,7 @@ from pcastream.stats import Array
 class BadValueError(Exception):
     """A cell that cannot be used. Whoever knows the source turns its position into a message."""
 
-    def __init__(self, row: int, column: int, value: float) -> None:
+    def __init__(self, row: int, column: int, value: Any) -> None:
         super().__init__(row, column, value)
         self.row, self.column, self.value = row, column, value
 

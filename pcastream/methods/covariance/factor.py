@@ -10,12 +10,13 @@ import numpy as np
 
 from pcastream.engine.plan import MemoryNeeds
 from pcastream.errors import LimitError, Notice
-from pcastream.methods.base import Checkpoint, FitInput, PartialFit
+from pcastream.methods.base import Checkpoint, FitInput, Grouped, PartialFit
+from pcastream.methods.covariance.grouped import joined
 from pcastream.methods.covariance.method import CovarianceMethod
 from pcastream.methods.covariance.reducer import FEWER_COLUMNS, SumsReducer
 from pcastream.model.state import ModelState
 from pcastream.rows.arrays import concatenated
-from pcastream.rows.batch import LABELS, Batch
+from pcastream.rows.batch import GROUPS, LABELS, WEIGHTS, Batch
 from pcastream.rows.missing import DROPPED, FILLED
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
@@ -41,26 +42,36 @@ class FactorReducer(SumsReducer):
         return self.q if self.q <= MOST_VARIABLES or self.rows_before else 0
 
     def add(self, batches: Iterator[Batch]) -> PartialFit:
-        values, numbers, extras = [], [], defaultdict[str, list[Array]](list)
-        rows, end, counts = 0, 0, Counter[Notice]()
+        values, numbers, clock, extras = [], [], [], defaultdict[str, list[Array]](list)
+        rows, counts = 0, Counter[Notice]()
         for batch in batches:
             batch = self._usable(replace(batch, values=np.array(dense(batch.values), order="K")))
             values.append(batch.values)
             numbers.append(batch.row_numbers)
-            for name, extra in batch.extras.items():
-                extras[name].append(shortened(extra) if name == LABELS else extra)
-            rows, end, counts = rows + len(batch.span), batch.span.stop, counts + batch.counts
+            clock.append(rows + batch.clock[0])
+            for name in batch.extras.keys() & {WEIGHTS, LABELS, GROUPS}:
+                extras[name].append(shortened(batch.extras[name]) if name == LABELS else batch.extras[name])
+            rows, counts = rows + batch.clock[1], counts + batch.counts
         whole = Batch(concatenated(values), {name: concatenated(parts) for name, parts in extras.items()})
         del values
         x, w, row_numbers, fading = whole.values, whole.weights, concatenated(numbers), None
         if half_life := self.settings.half_life:
             if self.settings.missing == "mean":
-                fading = FadingMeans.of_rows(x, log_weights(row_numbers, w, half_life))
-            w = np.exp2((row_numbers - (end - 1)) / half_life) * (1 if w is None else w)
+                fading = FadingMeans.of_rows(x, log_weights(concatenated(clock), w, half_life))
+            w = np.exp2((concatenated(clock) - (rows - 1)) / half_life) * (1 if w is None else w)
         positions, sampler = self.rows_before + row_numbers, Sampler(self.sample_size, self.rank_limit)
         sampler.offer(positions, x[:, : self.sample_width], whole.labels, copy=False)
         sample = sampler.finish(self.sample_width)
-        return PartialFit(FactorSums.of_rows(x, w, positions), sample, rows, counts, fading=fading)
+        grouped = Grouped(None, positions, whole.extras[GROUPS]) if GROUPS in whole.extras else None
+        return PartialFit(FactorSums.of_rows(x, w, positions), sample, rows, counts, fading=fading, grouped=grouped)
+
+    def merge(self, earlier: PartialFit, later: PartialFit) -> PartialFit:
+        total = super().merge(earlier, later)
+        return (
+            replace(total, grouped=joined(earlier.grouped, later.grouped))
+            if earlier.grouped and later.grouped
+            else total
+        )
 
     def _usable(self, batch: Batch) -> Batch:
         """The batch after `missing` has refused, dropped or counted its gaps."""
@@ -99,14 +110,15 @@ class FactorMethod(CovarianceMethod):
     def most_rows(self) -> int | None:
         """None if the rows may be too many for a factor."""
         limit = most_factor_rows(len(self.inputs.variables.positions))
-        return self.inputs.source.most_rows(limit) if limit else None
+        # Pairwise covariances are not those of any rows.
+        return self.inputs.most_rows(limit) if limit and self.inputs.options.missing != "pairwise" else None
 
     def can_resume(self, found: Checkpoint) -> bool:
         return isinstance(found.fit.sums, FactorSums)
 
     @staticmethod
     def sample(found: Checkpoint, state: ModelState) -> Sample:
-        sample, sums = found.fit.sample, found.fit.sums
+        sample, sums = CovarianceMethod.sample(found, state), state.sums
         if sample.rows.shape[1]:
             return sample
         assert isinstance(sums, FactorSums)
@@ -114,19 +126,20 @@ class FactorMethod(CovarianceMethod):
         return replace(sample, rows=np.pad(scores, ((0, 0), (0, state.k - scores.shape[1]))), projected=True)
 
     def _reducer(self, variables: Variables) -> SumsReducer:
-        return FactorReducer(**vars(super()._reducer(variables)))
+        return FactorReducer(**vars(self._plain_reducer(variables)))
 
     def _needs(self) -> MemoryNeeds:
         inputs, rows, reducer = self.inputs, self.most_rows or 1, self._reducer(self.inputs.variables)
         q, k, gaps = reducer.q, inputs.options.k, inputs.options.missing == "mean"
-        factor = rows * q * inputs.source.cell_bytes
+        factor = rows * q * (8 if inputs.options.transform else inputs.source.cell_bytes)
+        anomalies = 32 * rows * q if inputs.groups else 0  # with the rows joined, and the groups' means
         sample, vectors = 8 * reducer.sample_width * min(rows, sample_size(reducer.sample_width)), 8 * q * _VECTORS_OF_P
         decomposing = factor_bytes(rows, q, k if isinstance(k, int) else None, gaps=gaps)
         return MemoryNeeds(
             max(1, _TILE_CELLS // q),
             thread=lambda tile: 16 * tile * q + vectors + band_bytes(0) + 2 * sample,
             driver=2 * factor + vectors + 4 * sample + inputs.held,  # a task's rows are copied once as they are joined
-            afterwards=factor + vectors + decomposing + 3 * sample + inputs.held,
+            afterwards=factor + anomalies + vectors + decomposing + 3 * sample + inputs.held,
             cure="or give a count as `k`, so that the fit can be iterative"
             if inputs.variables.p > MOST_VARIABLES
             else FEWER_COLUMNS,

@@ -1,5 +1,6 @@
 """One pass that sums a source. It can go on from a checkpoint, and it finds a field's land on the way."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -9,10 +10,11 @@ from pcastream.engine import Progress, reporting
 from pcastream.engine.blocks import BlockIterator, PlacedBlock
 from pcastream.engine.graph import Reduction
 from pcastream.engine.passes import Pass
-from pcastream.engine.plan import MemoryNeeds, Plan, plan_pass
+from pcastream.engine.plan import MemoryNeeds, Plan, most_threads_for, plan_pass
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, quoted
-from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
+from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit, no_rows_met
+from pcastream.methods.covariance.grouped import GroupedReducer, centred, centred_sample, most_groups
 from pcastream.methods.covariance.kernels import choose_kernel
 from pcastream.methods.covariance.reducer import SumsReducer
 from pcastream.model.magnitudes import check_sampled_magnitudes
@@ -22,15 +24,15 @@ from pcastream.options import DecomposeOptions, ModelSettings, SumSettings
 from pcastream.rows.arrays import plain
 from pcastream.rows.batch import LABELS, WEIGHTS
 from pcastream.rows.land import NO_LAND, DropLand, NotLandError, always_missing, without_land
-from pcastream.rows.pipeline import marking, pipeline_for
+from pcastream.rows.pipeline import Pipeline, marking, pipeline_for
 from pcastream.rows.variables import Variables
 from pcastream.sources.shards.base import Extra, Selection
-from pcastream.sources.shards.side_column import SideColumn
+from pcastream.sources.storage.memory import memory_limit
 from pcastream.stats import Array
 from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.kernel import Kernel
 from pcastream.stats.merging import FullSums
-from pcastream.stats.sample import likely_rank_limit
+from pcastream.stats.sample import Sample, likely_rank_limit
 
 
 class CovarianceMethod(Method):
@@ -41,10 +43,13 @@ class CovarianceMethod(Method):
 
     def __init__(self, inputs: FitInput) -> None:
         super().__init__(inputs)
-        self._side_columns = {WEIGHTS: inputs.weights} if isinstance(inputs.weights, SideColumn) else {}
-        extras = {WEIGHTS: Extra(inputs.weights, numeric=True)} if isinstance(inputs.weights, int) else {}
-        if inputs.label is not None:
-            extras[LABELS] = Extra(inputs.label, numeric=inputs.label not in inputs.source.schema.left_out)
+        self._side_columns, self._where = inputs.side_columns, inputs.where.step if inputs.where else None
+        text = inputs.source.schema.left_out
+        extras = {
+            name: Extra(column, numeric=name == WEIGHTS or column not in text)
+            for name, column in (inputs.extras | {LABELS: inputs.label}).items()
+            if isinstance(column, int)
+        }
         self._selection = Selection(inputs.variables.positions, extras, judges_edges=True)
 
     @staticmethod
@@ -59,16 +64,35 @@ class CovarianceMethod(Method):
     def solve(
         found: Checkpoint, settings: ModelSettings, choice: DecomposeOptions, decompose: Decomposer
     ) -> ModelState:
-        sums = found.fit.sums
+        fit, variables = centred(found.fit), found.variables
+        if fit.grouped and fit.grouped.means:
+            variables = variables.with_group_means(fit.grouped.means)
+        sums = fit.sums
         assert isinstance(sums, FullSums)
         sums = found.fit.fading.restored(sums) if found.fit.fading else sums
         sums.check_usable()
         found.variables.check_observed(sums.observed == 0)
         if settings.scale and found.fit.sample.rows.size:
             check_sampled_magnitudes(sums, found.fit.sample.rows, found.variables.p)
-        return solve(found.variables, sums, settings, choice, decompose)
+        return solve(variables, sums, settings, choice, decompose)
+
+    @staticmethod
+    def sample(found: Checkpoint, state: ModelState) -> Sample:
+        fit, means = found.fit, state.variables.group_means
+        return centred_sample(fit.sample, fit.grouped, means) if fit.grouped and means else fit.sample
 
     def _reducer(self, variables: Variables) -> SumsReducer:
+        reducer, source, options = self._plain_reducer(variables), self.inputs.source, self.inputs.options
+        if not self.inputs.groups:
+            return reducer
+        room = memory_limit(options.memory), most_threads_for(source, options)
+        return GroupedReducer(**vars(reducer), most_groups=most_groups(self.inputs.variables.p, source.rows, *room))
+
+    def _pipeline(self, variables: Variables, land: DropLand | None = None) -> Pipeline:
+        part = self.inputs.groups.part if self.inputs.groups else None
+        return pipeline_for(variables, self.inputs.options, where=self._where, land=land, weighs=True, group_part=part)
+
+    def _plain_reducer(self, variables: Variables) -> SumsReducer:
         return SumsReducer(
             len(variables.positions), self.inputs.options.part(SumSettings), self._kernel, self.inputs.rows_before
         )
@@ -97,8 +121,9 @@ class CovarianceMethod(Method):
     @cached_property
     def _plan(self) -> Plan:
         inputs, selection = self.inputs, self._selection
-        needs = self._needs()
-        if inputs.may_have_land:  # reversed columns make the planner allow for the copy that dropping land makes
+        needs = self._needs().with_pipeline(self._pipeline(inputs.variables), len(selection.columns))
+        # Reversed columns make the planner allow for the copy that dropping land or rows makes.
+        if inputs.may_have_land or inputs.where or inputs.groups:
             selection = replace(selection, columns=selection.columns[::-1])
         return plan_pass(inputs.source, selection, self._side_columns, needs, inputs.options)
 
@@ -112,11 +137,11 @@ class CovarianceMethod(Method):
         with open_runner(source, self.inputs.options, plan) as runner:
             try:
                 try:
-                    found = self._sum(runner, progress, resume, None, on_checkpoint)
-                    rows_read = found.fit.rows - (resume.fit.rows if resume else 0)
+                    found, rows_read = self._sum(runner, progress, resume, None, on_checkpoint)
                 except NotLandError:
-                    found = self._sum(runner, progress, None, self._scan_for_land(runner, progress), on_checkpoint)
-                    rows_read = 2 * found.fit.rows
+                    land = self._scan_for_land(runner, progress)
+                    found, rows_read = self._sum(runner, progress, None, land, on_checkpoint)
+                    rows_read *= 2
             except DataError:
                 source.check_unchanged()  # a writer at work is the likelier cause
                 raise
@@ -127,27 +152,27 @@ class CovarianceMethod(Method):
 
     def _guess_land(self, blocks: BlockIterator) -> Array:
         """The cells that are missing throughout the first block. The pass checks the guess."""
-        if not self.inputs.may_have_land or (batch := blocks.peek()) is None:
-            return NO_LAND
         variables = self.inputs.variables
-        is_land = always_missing([marking(variables.na)(batch)])[: variables.p]
+        if not self.inputs.may_have_land or (batch := blocks.peek(marking(variables.na, self._where))) is None:
+            return NO_LAND
+        is_land = always_missing([batch])[: variables.p]
         if is_land.all():
             raise NotLandError
         return variables.positions[: variables.p][is_land]
 
     def _scan_for_land(self, runner: Runner, progress: Progress) -> Array:
         source, variables = self.inputs.source, self.inputs.variables
-        positions = variables.positions[: variables.p]
-        blocks = BlockIterator(source, self._plan, Selection(positions), {})
-        scan = Pass(source, self._plan, runner, marking(variables.na), positions)
-        return positions[
-            scan.total(blocks, Reduction(always_missing, np.logical_and), reporting(progress, source.rows))
-        ]
+        blocks = BlockIterator(source, self._plan, self._selection, self._side_columns, self._where)
+        scan = Pass(source, self._plan, runner, marking(variables.na, self._where), variables.positions)
+        is_land = scan.total(blocks, Reduction(always_missing, np.logical_and), self._reporting(progress, 0))
+        return variables.positions[: variables.p][is_land[: variables.p]]
+
+    def _reporting(self, progress: Progress, done: int) -> Callable[[int], None]:
+        return reporting(progress, None) if self._where else reporting(progress, self.inputs.source.rows, done)
 
     def _skip(self, blocks: BlockIterator, resume: Checkpoint) -> None:
         """Leave out the rows that a checkpoint covers."""
-        in_order = bool(self._side_columns) or self.inputs.options.half_life is not None
-        shards = self.inputs.source.find_prefixes(resume.prefixes, in_order=in_order) or []
+        shards = self.inputs.source.find_prefixes(resume.prefixes, in_order=self.inputs.needs_order) or []
         begun = [
             (shard, prefix.rows) for shard, prefix in zip(shards, resume.prefixes, strict=True) if not prefix.whole
         ]
@@ -162,9 +187,9 @@ class CovarianceMethod(Method):
         resume: Checkpoint | None,
         land: "Array | None",
         on_checkpoint: OnCheckpoint | None,
-    ) -> Checkpoint:
+    ) -> tuple[Checkpoint, int]:
         inputs, source = self.inputs, self.inputs.source
-        blocks = BlockIterator(source, self._plan, self._selection, self._side_columns)
+        blocks = BlockIterator(source, self._plan, self._selection, self._side_columns, self._where)
         blocks.ends_round_when_settled = on_checkpoint is not None
         total, before = None, []
         if resume:
@@ -173,10 +198,12 @@ class CovarianceMethod(Method):
         land = self._guess_land(blocks) if land is None else land
         variables = without_land(inputs.variables, land)
         reducer = self._reducer(variables)
-        limit = likely_rank_limit(None if inputs.options.missing == "drop" else source.rows, reducer.sample_size)
+        limit = likely_rank_limit(
+            None if inputs.options.missing == "drop" or self._where else source.rows, reducer.sample_size
+        )
         reducer = replace(reducer, tile=self._plan.tile, rank_limit=limit)
         drop_land = DropLand(np.isin(inputs.variables.positions, land)) if len(land) else None
-        pipeline = pipeline_for(variables, inputs.options, land=drop_land, weighs=True)
+        pipeline = self._pipeline(variables, drop_land)
         whole_shard = cache(partial(source.prefix, whole=True))  # each checkpoint lists every shard before it
 
         def checkpoint(fit: PartialFit, last: PlacedBlock | None) -> Checkpoint:
@@ -184,18 +211,23 @@ class CovarianceMethod(Method):
             prefixes = before + [whole_shard(shard, rows) for shard, rows in done]
             if last:
                 prefixes.append(source.prefix(last.shard, last.block.stop, whole=False))
+            if self._where:
+                rows = sum(prefix.rows for prefix in prefixes)
+                fit = replace(fit, rows=rows, left_out=rows - fit.chosen_rows)
             if fit.sample.labels is not None:
                 fit = replace(fit, sample=replace(fit.sample, labels=plain(fit.sample.labels)))
             return Checkpoint(variables, fit, prefixes, land)
 
         this_pass = Pass(source, self._plan, runner, pipeline, variables.positions)
-        for last, result in this_pass.rounds(blocks, reducer, reporting(progress, source.rows, blocks.first_row)):
+        for last, result in this_pass.rounds(blocks, reducer, self._reporting(progress, blocks.first_row)):
             total = result if total is None else reducer.merge(total, result)
             del result
             if on_checkpoint:
                 on_checkpoint(checkpoint(total, last), last.ends_round)
+        if self._where and not (total and total.chosen_rows):
+            raise no_rows_met(source)
         if total is None:
             raise DataError(
                 f"There are no rows in {quoted(source.name)}, and a fit needs at least two rows. Give some."
             )
-        return checkpoint(total, None)
+        return checkpoint(total, None), blocks.rows_read

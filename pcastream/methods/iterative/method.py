@@ -22,6 +22,7 @@ from pcastream.errors import DataError, Error, Notice, OptionError
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
 from pcastream.methods.iterative import gram
 from pcastream.methods.iterative.keeping import bytes_to_keep, read_and_keep
+from pcastream.methods.iterative.preparing import ChosenRows, GroupSurvey, merge_means
 from pcastream.methods.iterative.reducers import FadingSurvey, IncompleteRows, Product, Survey, Surveyed
 from pcastream.methods.iterative.tiling import Tiling, plan_tiling
 from pcastream.model.magnitudes import check_magnitudes
@@ -30,19 +31,24 @@ from pcastream.model.solving import Decomposer, with_chosen_k
 from pcastream.model.state import ModelState
 from pcastream.options import DecomposeOptions, ModelSettings, ScaleSettings
 from pcastream.rows.batch import WEIGHTS, Batch
+from pcastream.rows.filtering import BY_MASK, Filter
+from pcastream.rows.groups import CentreGroups
 from pcastream.rows.land import without_land
 from pcastream.rows.missing import DROPPED, FILLED
-from pcastream.rows.pipeline import marking, pipeline_for
+from pcastream.rows.pipeline import Pipeline, marking, pipeline_for
 from pcastream.rows.refusals import refusal
 from pcastream.rows.weights import BadWeightError, checked_weights
-from pcastream.sources.columns.reading import column_of
 from pcastream.sources.shards.base import Selection
-from pcastream.sources.shards.side_column import SideColumn
 from pcastream.stats import EPS, Array, Packed, krylov, spectrum
 from pcastream.stats.fading import FadingMeans, has_vanished, log_weights
+from pcastream.stats.groups import GroupMeans
 from pcastream.stats.sample import Sample, chosen, sample_size
 from pcastream.stats.sums import DiagonalSums, decay_weights, weight_totals
 from pcastream.stats.wide import Centring, ColumnSums
+
+
+def _without_empty(add: Callable[[Iterator[Batch]], Any], batches: Iterator[Batch]) -> Any:
+    return add(filter(len, batches))
 
 
 def _merge_a_copy(merge: Callable[[Any, Any], Any], earlier: Any, later: Any) -> Any:
@@ -74,6 +80,7 @@ class IterativeMethod(Method):
     name = "iterative"
     result = LeadingFit
     _runner: Runner
+    _rows: ChosenRows
 
     def __init__(self, inputs: FitInput) -> None:
         super().__init__(inputs)
@@ -84,14 +91,17 @@ class IterativeMethod(Method):
             raise OptionError(f"{why} finds only the leading components. Give their count as `k`, such as 10.")
         if inputs.options.targets is not None:
             raise OptionError(f"{why} keeps no sums for `targets`. Leave them out, or set `method` to covariance.")
+        if inputs.options.missing == "pairwise":
+            raise OptionError(f"{why} keeps no sums for pairs of columns. Use `missing` mean, or `method` covariance.")
         self._k, self._variables, self._passes = inputs.options.k, inputs.variables, 0
         self._counts = Counter[Notice]()
         self._is_sparse = all(shard.is_sparse for shard in inputs.source.shards)
         self._given_weights: Array | None = None
         self._gram: Array | None = None
         self._kept: list[PlacedBlock] = []
-        self._kept_bytes = 0
-        self._pipeline = pipeline_for(inputs.variables, inputs.options)
+        self._kept_bytes = self._group_bytes = 0
+        where = Filter(BY_MASK) if inputs.where else None
+        self._pipeline = pipeline_for(replace(inputs.variables, grouping=None), inputs.options, where=where)
         # A CSV file's rows are not known yet, and matter little to the plan.
         self.tiling = self._tiling(inputs.source.rows or 1024)
 
@@ -121,10 +131,21 @@ class IterativeMethod(Method):
         return self.tiling.plan
 
     def _tiling(self, n: int) -> Tiling:
-        inputs, whole_rows, columns = self.inputs, self._pipeline.needs_whole_rows, self._variables.positions
+        inputs, pipeline, held = self.inputs, self._pipeline, self._kept_bytes
+        if inputs.groups:
+            pipeline = self._centring(GroupMeans(0))
         return plan_tiling(
-            inputs.source, columns, n, self._k, inputs.options, whole_rows=whole_rows, kept=self._kept_bytes
+            inputs.source,
+            self._variables.positions,
+            n,
+            self._k,
+            inputs.options,
+            pipeline=pipeline,
+            kept=held + self._group_bytes,
         )
+
+    def _centring(self, means: GroupMeans) -> Pipeline:
+        return Pipeline((*self._pipeline.steps, CentreGroups(means)), copies=True, densifies=True)
 
     def run(
         self, progress: Progress, resume: Checkpoint | None = None, on_checkpoint: OnCheckpoint | None = None
@@ -136,18 +157,23 @@ class IterativeMethod(Method):
         self._kept_bytes = bytes_to_keep(source, self._variables.p, self.tiling.plan, self.inputs.options)
         if self._kept_bytes:
             blocks = self.tiling.placed_blocks(source, self._variables.positions, first_pass=True)
-            self._kept = read_and_keep(blocks, reporting(progress, None), as_read=bool(self._pipeline.steps))
+            self._kept = read_and_keep(
+                blocks, reporting(progress, None), as_read=bool(self._pipeline.steps or self.inputs.groups)
+            )
         lengths = self._shard_rows()
-        self._n, self._progress = sum(lengths), progress
+        total, self._progress = sum(lengths), progress
+        self._rows = ChosenRows(self.inputs, total)
+        self._n, self._group_bytes = len(self._rows.positions), self._rows.group_bytes()
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
-        self.tiling = self._tiling(self._n)
+        self.tiling = self._tiling(total)
         with open_runner(source, self.inputs.options, self.tiling.plan) as self._runner:
             sums, weights, land, has_gaps, counts = self._survey()
             found, sample = self._decompose(sums, weights, has_gaps)
         source.check_unchanged()
         prefixes = [source.prefix(shard, rows, whole=True) for shard, rows in enumerate(lengths)]
-        fit = LeadingFit(sums, sample, self._n, counts, found)
+        sample = replace(sample, positions=self._rows.positions[sample.positions])
+        fit = LeadingFit(sums, sample, total, counts, found, left_out=total - self._n)
         reads, self._kept = 1 if self._kept else self._passes, []
         return Checkpoint(self._variables, fit, prefixes, land), reads * self._n
 
@@ -168,10 +194,12 @@ class IterativeMethod(Method):
         progress = reporting(self._progress, None, self._passes * self._n)
         self._passes += 1
         # A cluster may run a merge twice, so there it must leave its inputs alone.
-        reducer = Reduction(add, merge if self._runner.is_local else partial(_merge_a_copy, merge))
+        reducer = Reduction(
+            partial(_without_empty, add), merge if self._runner.is_local else partial(_merge_a_copy, merge)
+        )
         this_pass = Pass(source, self.tiling.plan, self._runner, self._pipeline, columns)
         blocks = self._kept or self.tiling.placed_blocks(source, columns, first_pass=self._passes == 1)
-        return this_pass.total(blocks, reducer, progress)
+        return this_pass.total(self._rows.blocks(blocks), reducer, progress)
 
     def _survey_pass(self, weights: "Array | None") -> tuple[ColumnSums, Counter[Notice]]:
         survey: Callable[[Iterator[Batch]], Surveyed] = Survey(self._variables.p, weights)
@@ -187,20 +215,14 @@ class IterativeMethod(Method):
         """(n,), with the half-life applied; None for all ones."""
         inputs, weights = self.inputs, None
         if inputs.weights is not None:
-            column = (
-                inputs.weights
-                if isinstance(inputs.weights, SideColumn)
-                else column_of(inputs.source, inputs.weights, WEIGHTS)
-            )
-            column.fingerprint(None)
+            given = {WEIGHTS: self._rows.values(inputs.weights, WEIGHTS)}
             try:
-                marked = marking(inputs.variables.na)(Batch(np.empty((0, 0)), {WEIGHTS: column.whole()}))
+                marked = marking(inputs.variables.na)(Batch(np.empty((0, 0)), given))
                 weights, self._counts = checked_weights(marked.extras[WEIGHTS], inputs.options.missing), marked.counts
             except BadWeightError as bad:
-                raise refusal(bad, f"row {bad.row}", str) from None
-            column.check_unchanged()
-            if len(weights) != self._n:
-                raise column.mismatch(f"{self._n:,}")
+                raise refusal(bad, f"row {self._rows.positions[bad.row]}", str) from None
+        if self._rows.lack_a_group.any():
+            weights = np.where(self._rows.lack_a_group, np.nan, 1.0 if weights is None else weights)
         self._given_weights = weights
         if inputs.options.half_life is None:
             return weights
@@ -225,6 +247,13 @@ class IterativeMethod(Method):
             self._restore_faded(survey, sea)
             self._variables.check_observed((survey.weight[sea] == 0) & (survey.gaps[sea] > 0))
         counts += self._counts + Counter({DROPPED: int(dropped.sum()), FILLED: gaps * (missing == "mean")})
+        if self.inputs.groups:
+            means = self._pass(GroupSurvey(self._variables.p, weights), merge_means).finished()
+            if means.index:  # if not, no row has weight, which is refused below
+                self._rows.keep_groups(means)
+                self._variables, self._pipeline = self._variables.with_group_means(means), self._centring(means)
+                survey, sea = self._survey_pass(weights)[0], np.arange(len(sea))
+                gaps += int(survey.gaps.sum())
         sums = survey.sums(sea, n - int(dropped.sum()), *weight_totals(n, weights))
         sums.check_usable()
         return sums, weights, land, bool(gaps), counts

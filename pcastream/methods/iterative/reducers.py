@@ -14,8 +14,13 @@ from pcastream.stats.fading import FadingMeans
 from pcastream.stats.values import BadValueError, find_missing
 from pcastream.stats.wide import Centring, ColumnSums, by_column, strips
 
+RANKS = "ranks"  # under `where`, the extra that numbers the rows that meet it
 
-def _rows(batch: Batch) -> slice:
+
+def rows_of(batch: Batch) -> slice:
+    """Where its rows lie among those of the fit."""
+    if (ranks := batch.extras.get(RANKS)) is not None:
+        return slice(int(ranks[0]), int(ranks[-1]) + 1)
     return slice(batch.span.start, batch.span.stop)
 
 
@@ -41,7 +46,7 @@ class Survey:
     def __call__(self, batches: Iterator[Batch]) -> Surveyed:
         sums, counts = ColumnSums(self.p), Counter[Notice]()
         for batch in batches:
-            sums.add(batch.values, batch.slots, None if self.weights is None else self.weights[_rows(batch)])
+            sums.add(batch.values, batch.slots, None if self.weights is None else self.weights[rows_of(batch)])
             counts += batch.counts
             del batch
         return Surveyed(sums, counts)
@@ -59,7 +64,7 @@ class IncompleteRows:
         for batch in batches:
             for start, _, strip in strips(batch.values, batch.slots):
                 try:
-                    found[_rows(batch)] |= find_missing(strip, self.missing).any(1)
+                    found[rows_of(batch)] |= find_missing(strip, self.missing).any(1)
                 except BadValueError as bad:
                     raise bad.at(bad.row, start + bad.column) from None
         return found
@@ -79,14 +84,14 @@ class Product:
     def to_rows(self, batches: Iterator[Batch]) -> Array:
         result = np.zeros((len(self.vectors), self.n))
         for batch in batches:
-            result[:, _rows(batch)] += self.centring.along_rows(batch.values, batch.slots, self.vectors)
+            result[:, rows_of(batch)] += self.centring.along_rows(batch.values, batch.slots, self.vectors)
             del batch
         return result
 
     def to_columns(self, batches: Iterator[Batch]) -> Array:
         result = np.zeros((len(self.vectors), self.p))
         for batch in batches:
-            self.centring.add_along_columns(batch.values, batch.slots, self.vectors[:, _rows(batch)], result)
+            self.centring.add_along_columns(batch.values, batch.slots, self.vectors[:, rows_of(batch)], result)
             del batch
         return result
 
@@ -95,7 +100,7 @@ class Product:
         assert self.watched is not None
         result = np.zeros_like(self.vectors, shape=(len(self.vectors), self.p + len(self.watched)))
         for batch in batches:
-            x, rows = by_column(batch.values), _rows(batch)
+            x, rows = by_column(batch.values), rows_of(batch)
             scores = self.centring.along_rows(x, batch.slots, self.vectors)
             low, high = np.searchsorted(self.watched, (rows.start, rows.stop))
             result[:, self.p + low : self.p + high] = scores[:, self.watched[low:high] - rows.start]
@@ -123,7 +128,7 @@ class FadingSurvey:
         total = FadingMeans.empty(self.p)
         for batch in batches:
             for _, slots, strip in strips(batch.values, batch.slots):
-                found = FadingMeans.of_rows(strip, self.log_weights[_rows(batch)])
+                found = FadingMeans.of_rows(strip, self.log_weights[rows_of(batch)])
                 found = FadingMeans(total.mean[slots], total.log_weight[slots]).merged(found)
                 total.mean[slots], total.log_weight[slots] = found.mean, found.log_weight
         return total

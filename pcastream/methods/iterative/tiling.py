@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from pcastream.engine.blocks import BlockIterator, PlacedBlock
 from pcastream.engine.plan import SLACK, SMALLER_CHUNKS, THREAD_SLACK, Plan, most_threads_for, too_little_memory
 from pcastream.options import RunOptions
+from pcastream.rows.pipeline import Pipeline
 from pcastream.sources.shards.base import CellChunks, Selection
 from pcastream.sources.source import Source
 from pcastream.sources.storage.memory import memory_limit
@@ -64,7 +65,7 @@ class _Reading(NamedTuple):
     thread_bytes: float
 
 
-def _readings(source: Source, columns: Array, n: int, whole_rows: bool) -> Iterator[_Reading]:
+def _readings(source: Source, columns: Array, n: int, pipeline: Pipeline) -> Iterator[_Reading]:
     """Each way to read the source, the best first."""
     layouts = {shard.layout(Selection(columns)) for shard in source.shards}
 
@@ -76,12 +77,12 @@ def _readings(source: Source, columns: Array, n: int, whole_rows: bool) -> Itera
         return _Reading(cut, rows, cells, chunks.overhead + rows * math.prod(cells) * chunks.cell_bytes)
 
     in_parts, chunks = [], source.shards[0].cell_chunks
-    if chunks and not whole_rows and all(shard.takes_dim for shard in source.shards):
+    if chunks and not pipeline.needs_whole_rows and all(shard.takes_dim for shard in source.shards):
         if len(source.shards) == 1:
             in_parts.append(boxes("columns", n, chunks))
             yield from in_parts if n <= len(columns) else ()
         in_parts.append(boxes("tiles", chunks.rows, chunks))
-    if all(layout.sparse for layout in layouts):
+    if all(layout.sparse for layout in layouts) and not pipeline.densifies:
         yield from (bands("rows", rows) for rows in _SPARSE_ROWS)
     yield from (bands("rows", rows) for rows in (max(64, _BLOCK_CELLS // len(columns)), 8, 1))
     yield from in_parts
@@ -97,13 +98,15 @@ def _basis_sizes(k: int, *, on_rows: bool, sparse: bool) -> list[tuple[int, int]
 
 
 def plan_tiling(
-    source: Source, columns: Array, n: int, k: int, running: RunOptions, *, whole_rows: bool, kept: int = 0
+    source: Source, columns: Array, n: int, k: int, running: RunOptions, *, pipeline: Pipeline, kept: int = 0
 ) -> Tiling:
     """`kept` is the bytes of rows that stay in memory between the passes."""
     p, memory, least = len(columns), memory_limit(running.memory), math.inf
     most_threads, sparse = most_threads_for(source, running), any(shard.is_sparse for shard in source.shards)
     extra = 2 * (source.rows is None or any(shard.lazy for shard in source.shards))  # results that wait to be merged
-    for cut, rows, cells, reading in _readings(source, columns, n, whole_rows):
+    for cut, rows, cells, reading in _readings(source, columns, n, pipeline):
+        values = 0 if sparse and not pipeline.densifies else min(rows, n) * math.prod(cells or (p,))
+        reading += pipeline.most_bytes(values) + 8 * values * pipeline.filters
         on_rows = cut == "columns" or (cut == "tiles" and n <= p)
         size, other = (n, p) if on_rows else (p, n)
         grams = (True, False) if cut == "columns" and n <= MOST_GRAM_ROWS else (False,)

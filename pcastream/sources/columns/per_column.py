@@ -71,9 +71,7 @@ def _on_grid(what: str, values: Array, dims: tuple[str, ...], coords: dict[str, 
             raise OptionError(
                 f"The coordinate {quoted(dim)} of `{what}` differs from the field's: {found}. Sort or regrid it."
             )
-    order = np.argsort([grid.dims.index(dim) for dim in dims])
-    shape = [size if dim in dims else 1 for dim, size in sizes.items()]
-    return np.broadcast_to(values.transpose(order).reshape(shape), grid.shape).ravel()
+    return grid.spread(dims, values)
 
 
 def column_weights(spec: Any, variables: Variables, paths: PathPolicy, notices: list[Notice]) -> "Array | None":

@@ -10,10 +10,12 @@ import numpy as np
 from pcastream.errors import DataError, Notice, OptionError, SourceNotFoundError, listed, quoted
 from pcastream.options import ColumnOptions, SumOptions
 from pcastream.rows.arrays import is_consecutive, to_array
+from pcastream.rows.groups import Grouping
 from pcastream.rows.schema import UNREAD_VECTORS, Schema
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.per_column import in_order, stored
 from pcastream.sources.columns.reading import in_row_order, open_side_column
+from pcastream.sources.columns.region import cells_in_region
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.source import Source
 from pcastream.sources.storage.memory import check_memory
@@ -173,11 +175,16 @@ class ColumnResolver:
             text = "The columns {columns:listed} each hold vectors. All count, unless `columns` picks."
             self.notices.append(Notice("several_vectors", text, columns=vectors))
 
-    def variables(self, options: SumOptions, weights: int | SideColumn | None) -> Variables:
+    def variables(self, options: SumOptions, weights: int | SideColumn | None, grouping: Grouping | None) -> Variables:
         schema = self.source.schema
         targets = np.array([], np.int64) if options.targets is None else self.positions("targets", options.targets)
         weight = weights if isinstance(weights, int) else None
-        found = self.chosen(options, targets if weight is None else np.append(targets, weight))
+        taken = [position for position in (weight, grouping.position if grouping else None) if position is not None]
+        found = self.chosen(options, np.append(targets, taken).astype(np.int64) if taken else targets)
+        if options.region is not None and not len(
+            found := found[cells_in_region(options.region, schema.grid, self.notices)[found]]
+        ):
+            raise DataError("No cell that meets `region` is among the `columns`.")
         if schema.names is None and len(found) == schema.width and not is_consecutive(found):
             raise OptionError(
                 "`columns` reorders every column of a source without names, so new rows could be in either order. "
@@ -188,4 +195,6 @@ class ColumnResolver:
         weight_name = None if weight is None or schema.names is None else schema.names[weight]
         if weight is None and isinstance(options.weights, str) and self.source.side_column(options.weights):
             weight_name = options.weights
-        return Variables(len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.source.na)
+        return Variables(
+            len(found), positions, names, schema.width, schema.grid, weight, weight_name, self.source.na, grouping
+        )

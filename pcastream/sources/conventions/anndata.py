@@ -99,6 +99,7 @@ def anndata_metadata(node: Node) -> ArrayMetadata | None:
     return ArrayMetadata(
         names=lambda axis: tuple(map(str, plain(column(genes).whole()))) if genes and axis == 0 else None,
         side_column=side_column,
+        side_names=lambda axis: list(found.keys()) if (found := root.child("var" if axis else "obs")) else [],
         related=lambda _: _column_arrays(genes) if genes else [],
     )
 

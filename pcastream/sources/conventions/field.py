@@ -75,6 +75,9 @@ class _Coordinates:
         node = self._nodes.get(self._dims[axis])
         return node and _with_dates(self._dims[axis], node)
 
+    def side_names(self, axis: int) -> list[str]:
+        return [name for name, node in self._nodes.items() if node.dims == (self._dims[axis],)]
+
     def side_column(self, name: str, axis: int) -> SideColumn | None:
         node = self._find(name)
         if not (node and node.is_array and node.dims == (self._dims[axis],)):
@@ -97,6 +100,7 @@ def field_metadata(node: Node) -> ArrayMetadata:
         coords=found.coords,
         row_coordinate=found.row_coordinate,
         side_column=found.side_column,
+        side_names=found.side_names,
         related=found.related,
         decode=decoder,
         notices=notices,

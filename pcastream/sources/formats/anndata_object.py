@@ -28,7 +28,9 @@ def open_anndata(adata: Any, options: OpenOptions) -> Shard:
         return memory_column(values.to_numpy() if is_plain else values.to_numpy(object, na_value=None), name)
 
     metadata = ArrayMetadata(
-        names=lambda axis: tuple(map(str, adata.obs_names if axis else adata.var_names)), side_column=side_column
+        names=lambda axis: tuple(map(str, adata.obs_names if axis else adata.var_names)),
+        side_column=side_column,
+        side_names=lambda axis: list(map(str, (adata.var if axis else adata.obs).columns)),
     )
     if (x := adata.X) is None:
         raise SourceError("This AnnData has no X. Give one of its layers, or an entry of obsm.")

@@ -48,7 +48,8 @@ def open_data_array(data: Any, options: OpenOptions) -> Shard:
         if key not in data.coords or data[key].dims != (data.dims[axis],):
             return None
         values = data[key].to_numpy()
-        return memory_column(plain(values) if values.dtype.kind == "O" else values, key)
+        is_plain = values.dtype.kind != "O" or (values.size and hasattr(values[0], "calendar"))
+        return memory_column(values if is_plain else plain(values), key)
 
     def described(key: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
         """A coordinate's axes and attributes. Dates have lost their units to decoding, so they get CF's mark."""
@@ -70,6 +71,7 @@ def open_data_array(data: Any, options: OpenOptions) -> Shard:
         coords=coords,
         row_coordinate=lambda axis: data[dims[axis]].reset_coords(drop=True) if dims[axis] in data.coords else None,
         side_column=side_column,
+        side_names=lambda axis: [str(key) for key, found in data.coords.items() if found.dims == (data.dims[axis],)],
         decode=decoder,
         notices=decoder.notices if decoder else (),
     )

@@ -137,6 +137,9 @@ class FrameShard(MemoryShard):
     def rows(self) -> int:
         return self._rows
 
+    def side_names(self) -> list[str]:
+        return [] if self._index is None else [name or "index" for name in self._index.names]
+
     def side_column(self, name: str) -> SideColumn | None:
         if self._index is None or name not in (*self._index.names, "index"):
             return None

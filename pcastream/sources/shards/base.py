@@ -119,6 +119,7 @@ class Shard(ABC):
     portable = False  # whether a worker elsewhere can read the blocks itself
     in_memory = False  # whether all its values are at hand
     lazy = False  # whether the blocks are keys of a Dask graph
+    reads_any_band = False  # whether `blocks` may start and stop at any band, for no more than it takes to read it
     takes_dim = False  # whether any of its axes can hold the observations
     may_hold_nan = True
     is_sparse = False  # whether its batches are CSR
@@ -185,6 +186,10 @@ class Shard(ABC):
     def side_column(self, name: str) -> SideColumn | None:
         """A column that is stored beside the shard, such as an AnnData annotation."""
         return None
+
+    def side_names(self) -> list[str]:
+        """Names that `side_column` knows, for a message."""
+        return []
 
     def row_coordinate(self) -> Any:
         """The xarray coordinate along the rows, if there is one."""

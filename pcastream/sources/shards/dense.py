@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain, pairwise, product
 from typing import Any
 
@@ -17,10 +17,12 @@ from pcastream.rows.batch import Batch
 from pcastream.rows.grid import Coordinate, Grid, unnamed_grid
 from pcastream.rows.schema import Schema
 from pcastream.sources.shards.base import Block, CellChunks, GridValues, Layout, OpenOptions, Selection, Shard
+from pcastream.sources.shards.cover import Part, covering
 from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.side_column import SideColumn, memory_column, stored_column
 from pcastream.sources.shards.stacked import stacked
 from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor, spans
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 _MOST_COLUMNS = 2**31
@@ -51,6 +53,19 @@ class _BoxReader:
         values = take_columns(values, selection.columns)
         yield Batch(values, extras, counts)
 
+    def box_of(self, part: Part, rows: slice) -> Box:
+        return (*part.box[: self.axis], rows, *part.box[self.axis :])
+
+    def read_parts(self, parts: list[Part], rows: slice) -> Iterator[Batch]:
+        counts: Counter[Notice] = Counter()
+        found = [take_columns(self.rows(self.box_of(part, rows), counts), part.cells) for part in parts]
+        order = np.argsort(np.concatenate([part.slots for part in parts]))
+        yield Batch(take_columns(np.hstack(found), order), {}, counts)
+
+    def fetch_parts(self, parts: list[Part], rows: slice) -> list[Fetch]:
+        assert self.tensor
+        return [fetch for part in parts for fetch in self.tensor.fetches(self.box_of(part, rows))]
+
 
 def _row_axes(tensor: Tensor, metadata: ArrayMetadata, options: OpenOptions) -> list[int]:
     """The axes that hold the observations."""
@@ -73,6 +88,11 @@ def _row_axes(tensor: Tensor, metadata: ArrayMetadata, options: OpenOptions) -> 
             f"`dim` is {quoted(options.dim)}, and {name} has the axes {listed(dims or map(int, numbers))}."
         )
     return axes
+
+
+@lru_cache(maxsize=2)  # every shard of a source asks, several times
+def _covering(selection: Selection, shape: tuple[int, ...], chunk: tuple[int, ...], in_one_box: bool) -> list[Part]:
+    return covering(selection.columns, shape, chunk, in_one_box=in_one_box)
 
 
 class DenseShard(Shard):
@@ -98,6 +118,7 @@ class DenseShard(Shard):
         may_be_masked = not (tensor.in_memory or self.identity)
         self.may_hold_nan = self.dtype is None or self.dtype.kind == "f" or may_be_masked
         self.cell_chunks = self._cell_chunks()
+        self.reads_any_band = not (self.lazy or self.in_memory)
 
     def _others(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         return values[: self.axis] + values[self.axis + 1 :]
@@ -159,6 +180,9 @@ class DenseShard(Shard):
     def side_column(self, name: str) -> SideColumn | None:
         return self.metadata.side_column(name, self.axis)
 
+    def side_names(self) -> list[str]:
+        return self.metadata.side_names(self.axis)
+
     def row_coordinate(self) -> Any:
         return self.metadata.row_coordinate(self.axis)
 
@@ -197,12 +221,21 @@ class DenseShard(Shard):
         copies += 2 * tensor.is_assembled + is_bfloat16(tensor.dtype)
         return 28 if self.dtype is None else copies * self.dtype.itemsize
 
+    def _parts(self, selection: Selection) -> list[Part]:
+        """The parts of an observation that must be read; empty for all of it."""
+        is_some = 0 < len(selection.columns) < self.schema.width and not selection.extras
+        if not (is_some and self.cell_chunks and not self.in_memory):
+            return []
+        return _covering(selection, self.cell_shape, self.cell_chunks.chunk, self.lazy)
+
     def layout(self, selection: Selection) -> Layout:
         tensor, width = self.tensor, self.schema.width
+        if parts := self._parts(selection):
+            width = min(width, sum(part.size for part in parts)) + len(selection.columns) * (len(parts) > 1)
         band = min(tensor.chunks[self.axis], max(1, self.rows))
         whole_rows = all(c >= size for c, size in zip(self._others(tensor.chunks), self.cell_shape, strict=True))
         whole_rows = whole_rows and not tensor.is_assembled
-        every = len(selection.columns) == width and is_consecutive(selection.columns)
+        every = not parts and len(selection.columns) == width and is_consecutive(selection.columns)
         assembled, lone = (width * self._cell_bytes(in_one_chunk=one, all_columns=every) for one in (False, whole_rows))
         advice = None
         if math.prod(tensor.chunks) > 1 and tensor.chunk_bytes < 32 << 10 and math.prod(tensor.shape) > 1 << 22:
@@ -213,10 +246,17 @@ class DenseShard(Shard):
         # A block ends where an append would begin to rewrite, so that the sums up to there can be kept.
         band, settled = self.tensor.chunks[self.axis], max(start, self.settled_rows)
         row_spans = chain(spans(start, settled, rows, band), spans(settled, self.rows, rows, band))
-        for block, _ in (
-            self._blocks(row_spans, self.cell_shape, lambda _: (selection, None)) if start < self.rows else ()
-        ):
-            yield block
+        if len(parts := self._parts(selection)) > 1:
+            for span in (slice(*span) for span in row_spans):
+                fetches = partial(self.reader.fetch_parts, parts, span) if self.is_remote else None
+                yield Block(span.start, span.stop, partial(self.reader.read_parts, parts, span), fetches=fetches)
+        elif start < self.rows:
+            edges = [[side.start, side.stop] for side in parts[0].box] if parts else self._edges(self.cell_shape)
+            inside = Selection(parts[0].cells) if parts else selection
+            yield from (block for block, _ in self._blocks(row_spans, edges, lambda _: (inside, None)))
+
+    def _edges(self, cells: tuple[int, ...]) -> list[list[int]]:
+        return [[*range(0, size, step), size] for size, step in zip(self.cell_shape, cells, strict=True)]
 
     def tiles(self, columns: Array, rows: int, cells: tuple[int, ...]) -> Iterator[tuple[Block, Array]]:
         slot = np.full(self.schema.width, -1, np.int32)
@@ -229,16 +269,15 @@ class DenseShard(Shard):
                 known[corner] = Selection(np.flatnonzero(slots >= 0)), slots[slots >= 0]
             return known[corner]
 
-        blocks = self._blocks(spans(0, self.rows, rows), cells, choose) if self.rows else ()
+        blocks = self._blocks(spans(0, self.rows, rows), self._edges(cells), choose) if self.rows else ()
         return ((block, slots) for block, slots in blocks if len(slots))
 
     def _blocks(
         self,
         row_spans: Iterable[tuple[int, int]],
-        cells: tuple[int, ...],
+        edges: list[list[int]],
         choose: Callable[[Box], tuple[Selection, Any]],
     ) -> Iterator[tuple[Block, Any]]:
-        edges = [[*range(0, size, step), size] for size, step in zip(self.cell_shape, cells, strict=True)]
         graph = name = None
         reader = self.reader
         if isinstance(self.tensor, DaskTensor):

@@ -104,6 +104,7 @@ def side_by_side(name: str, open_field: Callable[[str, OpenOptions], Shard], opt
         (first.row_dim, "cell") if first.row_dim else None,
         row_coordinate=lambda _: first.row_coordinate(),
         side_column=lambda key, _: first.side_column(key),
+        side_names=lambda _: first.side_names(),
         notices=tuple(dict.fromkeys(notice for part in fields for notice in part.schema.notices)),
         grid=joined_grid({key: _grid_of(part) for key, part in parts.items()}),
         row_axes=first.row_axes,

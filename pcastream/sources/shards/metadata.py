@@ -22,6 +22,7 @@ class ArrayMetadata:
     coords: Callable[[int], dict[str, Coordinate]] = lambda _: {}
     row_coordinate: Callable[[int], Any] = lambda _: None
     side_column: Callable[[str, int], SideColumn | None] = lambda *_: None
+    side_names: Callable[[int], list[str]] = lambda _: []
     related: Callable[[int], list[Tensor]] = lambda _: []  # the stored arrays that names and coords come from
     decode: Callable[..., Array] | None = None  # takes stored values, and a Counter for its notices
     notices: tuple[Notice, ...] = ()

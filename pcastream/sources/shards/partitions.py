@@ -34,7 +34,7 @@ def key_number(name: str, value: str | None) -> float:
         ) from None
 
 
-def _typed(values: list[str | None]) -> Array:
+def key_values(values: list[str | None]) -> Array:
     """Numbers if they all are, and otherwise text."""
     if not all(value is None or _NUMBER.fullmatch(value) for value in values):
         return np.array(values, object)
@@ -50,7 +50,7 @@ def _counted_rows(shard: Shard) -> int:
 
 def key_column(name: str, shards: list[Shard], texts: list[str | None]) -> SideColumn:
     """A key's value for each row, from its value for each shard."""
-    values, rows_of = _typed(texts), cache(_counted_rows)
+    values, rows_of = key_values(texts), cache(_counted_rows)
 
     def parts(start: int) -> Iterator[Array]:
         for i, shard in enumerate(shards):

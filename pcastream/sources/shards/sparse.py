@@ -109,6 +109,9 @@ class SparseShard(Shard):
     def side_column(self, name: str) -> SideColumn | None:
         return self._metadata.side_column(name, 0)
 
+    def side_names(self) -> list[str]:
+        return self._metadata.side_names(0)
+
     def layout(self, selection: Selection) -> Layout:
         return _layout(min(self._values, self._data.shape[0]), selection, self._data.overhead)
 
@@ -160,6 +163,9 @@ class SparseDaskShard(Shard):
 
     def side_column(self, name: str) -> SideColumn | None:
         return self._metadata.side_column(name, 0)
+
+    def side_names(self) -> list[str]:
+        return self._metadata.side_names(0)
 
     def as_dask(self) -> Any:
         from scipy.sparse import csr_array

@@ -1,0 +1,218 @@
+"""A parsed condition, and which rows or cells meet it. A comparison with a missing value is false."""
+
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, reduce
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcastream.errors import DataError, quoted
+from pcastream.rows.dates import date_part, instants, parse_date
+from pcastream.rows.distinct import distinct, is_missing
+from pcastream.rows.missing import mark_missing, numeric_markers
+from pcastream.stats import Array
+
+ROW = "row"
+_SIGNS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_NUMBER, _TEXT, _DATE = "numbers", "text", "dates"
+
+
+class Name(NamedTuple):
+    column: str | None  # None for the row's position
+    part: str | None = None  # of a date
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: float | str
+    is_date: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    left: Name | Literal
+    sign: str
+    right: Name | Literal
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A column of true and false."""
+
+    name: Name
+
+
+@dataclass(frozen=True)
+class Not:
+    part: "Condition"
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple["Condition", ...]
+
+
+Condition = Comparison | Truth | Not | AllOf | AnyOf
+
+
+def leaves(condition: Condition) -> Iterator[tuple[Name | Literal, ...]]:
+    """The operands of each comparison."""
+    if isinstance(condition, Comparison):
+        yield condition.left, condition.right
+    elif isinstance(condition, Truth):
+        yield (condition.name,)
+    else:
+        for part in (condition.part,) if isinstance(condition, Not) else condition.parts:
+            yield from leaves(part)
+
+
+def columns_in(condition: Condition) -> list[str | None]:
+    return list(dict.fromkeys(one.column for leaf in leaves(condition) for one in leaf if isinstance(one, Name)))
+
+
+class _Values(NamedTuple):
+    """An operand's values. With `codes`, only the distinct ones are held, and those index them."""
+
+    name: str
+    kind: str | None  # None if every value is missing
+    values: Any
+    missing: Any
+    codes: "Array | None" = None
+
+    def for_each_row(self) -> "_Values":
+        if (codes := self.codes) is None:
+            return self
+        return self._replace(values=self.values[codes], missing=self.missing[codes], codes=None)
+
+
+def _typed(name: str, values: Array, na: tuple[str, ...]) -> _Values:
+    if values.dtype.kind in "biuf":
+        return _Values(name, _NUMBER, values, np.isnan(mark_missing(numeric_markers(na), values)))
+    if values.dtype.kind == "M":
+        return _Values(name, _DATE, *instants(values, name))
+    each, codes = distinct(values)
+    each = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in each]
+    missing = np.array([is_missing(value) or (isinstance(value, str) and value in na) for value in each], bool)
+    present = [value for value, absent in zip(each, missing, strict=True) if not absent]
+    if not present:
+        return _Values(name, None, np.zeros(len(each)), missing, codes)
+    held = np.fromiter((present[0] if absent else value for value, absent in zip(each, missing, strict=True)), object)
+    if all(isinstance(value, Real | Decimal | np.bool_) for value in present):
+        numbers = np.array([float(value) if isinstance(value, Decimal) else value for value in held])
+        return _Values(name, _NUMBER, numbers, missing | np.isin(numbers, numeric_markers(na)), codes)
+    if all(hasattr(value, "year") for value in present):
+        return _Values(name, _DATE, instants(held, name)[0], missing, codes)
+    return _Values(name, _TEXT, np.fromiter(map(str, held), object), missing, codes)
+
+
+def _as_number(text: str) -> float:
+    return {"true": 1, "false": 0}[text.lower()] if text.lower() in ("true", "false") else float(text)
+
+
+def _as_kind(side: _Values, kind: str, other: str) -> _Values:
+    """Text may stand for numbers or dates. Nothing else stands for another kind."""
+    if side.kind == kind:
+        return side
+    if side.kind == _TEXT and kind == _DATE:
+        return side._replace(kind=kind, values=instants(np.array(side.values, object, ndmin=1), side.name)[0])
+    if side.kind == _TEXT and kind == _NUMBER:
+        try:
+            values = (
+                _as_number(side.values) if isinstance(side.values, str) else np.array([*map(_as_number, side.values)])
+            )
+            return side._replace(kind=kind, values=values)
+        except ValueError:
+            pass
+    cure = "Quote a date, or take its part, such as .year" if _DATE in (side.kind, kind) else "Check the quotes"
+    raise DataError(f"{quoted(side.name)} ({side.kind}) cannot be compared with {quoted(other)} ({kind}). {cure}.")
+
+
+def _is_date(literal: Any, sign: str) -> bool:
+    """Whether text is meant as a date. If it were compared as text, 1/2/2020 would come before 2019-01-01."""
+    if not (isinstance(literal, Literal) and isinstance(literal.value, str) and parse_date(literal.value)):
+        return False
+    pattern = r"\d{4}-\d\d-" if sign in ("==", "!=") else r"\d{4}-"
+    return literal.is_date or bool(re.match(pattern, literal.value))
+
+
+def _compared(comparison: Comparison, left: _Values, right: _Values) -> Array:
+    if isinstance(comparison.left, Name) and isinstance(comparison.right, Name):
+        left, right = left.for_each_row(), right.for_each_row()
+    met, kinds = ~(left.missing | right.missing), {left.kind, right.kind}
+    if None not in kinds:
+        has_date = _DATE in kinds or any(
+            _is_date(side, comparison.sign) for side in (comparison.left, comparison.right)
+        )
+        kind = _DATE if has_date else _NUMBER if _NUMBER in kinds else _TEXT
+        left, right = _as_kind(left, kind, right.name), _as_kind(right, kind, left.name)
+        with np.errstate(over="ignore"):  # a constant takes the column's type, in which 20.1 has been rounded too
+            met = met & _SIGNS[comparison.sign](left.values, right.values)
+    codes = left.codes if right.codes is None else right.codes
+    return met if codes is None else met[codes]
+
+
+def _true(side: _Values) -> Array:
+    found = None
+    if side.kind != _DATE:
+        with suppress(DataError):
+            found = side.values if side.kind is None else _as_kind(side, _NUMBER, "").values
+    if found is None or not ((found == 0) | (found == 1) | side.missing).all():
+        raise DataError(f"{quoted(side.name)} holds values other than true and false. Compare it with something.")
+    met = (found == 1) & ~side.missing
+    return met if side.codes is None else met[side.codes]
+
+
+def may_hold(condition: Condition, columns: Mapping[str | None, Array], count: int, na: tuple[str, ...] = ()) -> Array:
+    """For each of `count` rows, whether it meets the condition, or could by the values of any column that is absent."""
+
+    @cache
+    def of_name(name: Name) -> _Values:
+        label, values = name.column or ROW, columns[name.column]
+        if name.part:
+            return _typed(f"{label}.{name.part}", date_part(without_markers(values, na), name.part, label), ())
+        return _typed(label, values, na if name.column else ())
+
+    def operand(side: Name | Literal) -> _Values:
+        if isinstance(side, Name):
+            return of_name(side)
+        return _Values(str(side.value), _TEXT if isinstance(side.value, str) else _NUMBER, side.value, np.False_)
+
+    def bound(part: Condition, unknown: bool) -> Any:
+        if isinstance(part, Not):
+            return np.logical_not(bound(part.part, not unknown))
+        if isinstance(part, AllOf | AnyOf):
+            join: Callable[..., Any] = np.logical_and if isinstance(part, AllOf) else np.logical_or
+            return reduce(join, (bound(one, unknown) for one in part.parts))
+        if not all(column in columns for column in columns_in(part)):
+            return unknown
+        if isinstance(part, Truth):
+            return _true(of_name(part.name))
+        return _compared(part, operand(part.left), operand(part.right))
+
+    return np.broadcast_to(bound(condition, True), count)
+
+
+def without_markers(values: Array, na: tuple[str, ...]) -> Array:
+    """A column of objects, with None for each text in `na`."""
+    if not na or values.dtype.kind not in "OUT":
+        return values
+    each, codes = distinct(values)
+    return np.fromiter((None if isinstance(value, str) and value in na else value for value in each), object)[codes]
