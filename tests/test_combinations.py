@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 
 import pcastream
 from helpers import assert_close, assert_fits, correlated, covariance, store
@@ -56,6 +56,14 @@ NAMED = [
 ]
 
 
+TRANSFORMS = {
+    "l2": lambda x: x / np.sqrt(np.nansum(x * x, 1, keepdims=True)),
+    "log": np.log,
+    "log1p": np.log1p,
+    "snv": lambda x: stats.zscore(x - np.nanmean(x, 1, keepdims=True), axis=1, ddof=1, nan_policy="omit"),
+}
+
+
 class Case:
     """Data and options drawn from a seed, with the answer that they should give."""
 
@@ -82,30 +90,67 @@ class Case:
         }
         gaps = (rng.random(x.shape) < min(0.05, 0.5 / width)) & (self.options["missing"] != "error")
         gaps[np.arange(n) % 10 < 3] = False  # so that every part has rows to fit
+        self._prepare(random.Random(-seed), rng)
+        gaps[:, -1] &= self.where != "condition"
+        if self.options["transform"]:
+            self.x = x = np.abs(x - np.median(x)) + 0.5
+            gaps[:, self.used[:3]] = False  # so that every row varies
         self.given = np.where(gaps, self.options["na"] or np.nan, x)
         self.holed = np.where(gaps, np.nan, x)[:, self.used]
 
+    def _prepare(self, draw, rng):
+        """The options that prepare rows, where the others allow them."""
+        options, (n, width) = self.options, self.x.shape
+        options["transform"] = draw.choice([[], [], ["l2"], ["log"], ["log1p", "l2"], ["snv"]][: 3 + len(self.used)])
+        self.groups, self.chosen, self.where = None, np.ones(n, bool), draw.choice([None, "mask", "condition"])
+        if options["center"] and options["missing"] != "mean" and draw.random() < 0.5:
+            self.groups = np.arange(n) % 2 + 2 * (np.arange(n) >= 20)
+        elif options["center"] and options["missing"] == "mean" and draw.random() < 0.6:
+            options.update(missing="pairwise", half_life=None)
+            self.weights = None
+        if self.where:
+            self.chosen = (rng.random(n) < 0.7) | (np.arange(n) % 10 < 3)
+            self.x[:, -1] = self.x[:, -1] if width - 1 in self.used else 7 * self.chosen
+        if width - 1 in self.used or self.sources is UNNAMED or options["transform"]:
+            self.where = self.where and "mask"
+
     def part(self, rows, name):
-        """A source of these rows, and their weights."""
-        return self.draw.choice(self.sources)(self.given[rows], name), None if self.weights is None else self.weights[
-            rows
-        ]
+        """A source of these rows, and the options that go with them."""
+        given = {"weights": self.weights, "center_by": self.groups, "where": self.where and self.chosen}
+        options = {option: values[rows] for option, values in given.items() if values is not None}
+        if self.where == "condition":
+            options["where"] = f"0 < c{self.x.shape[1] - 1} <= 7 and row >= 0"
+        return self.draw.choice(self.sources)(self.given[rows], name), options
 
     def check(self, model, *, leading):
-        x, options, n = self.holed, self.options, len(self.x)
-        w = np.ones(n) if self.weights is None else self.weights
-        w = w * 0.5 ** (np.arange(n)[::-1] / (options["half_life"] or np.inf))
+        x, options, chosen = self.holed, self.options, self.chosen
+        for step in options["transform"]:
+            x = TRANSFORMS[step](x)
+        w = chosen * (1 if self.weights is None else self.weights)
+        w = w * 0.5 ** ((chosen.sum() - chosen.cumsum()) / (options["half_life"] or np.inf))
+        if options["missing"] == "pairwise":
+            return self.check_pairwise(model, pd.DataFrame(x[chosen] - np.nanmean(x, 0)).cov().to_numpy())
         observed = ~np.isnan(x)
         if options["missing"] == "mean":
             x = np.where(observed, x, w @ np.nan_to_num(x) / (w @ observed))
-        kept = ~np.isnan(x).any(1)
+        kept = chosen & ~np.isnan(x).any(1)
+        for group in () if self.groups is None else [*range(4)] * 2:
+            inside = self.groups == group
+            x = x - inside[:, None] * np.average(x[inside & kept], 0, w[inside & kept])
         scaling = {name: options[name] for name in ("center", "scale", "column_weights")}
         assert_fits(model, x[kept], 1e-6 if leading else 1e-9, leading=leading, weights=w[kept], **scaling)
         u = x - options["center"] * np.average(x[kept], 0, w[kept])
         if options["scale"]:
             u = u / np.sqrt(covariance(x[kept], w[kept], options["center"]).diagonal())
         u = u * (1 if options["column_weights"] is None else options["column_weights"])
-        assert_close(model.project(self.part(slice(None), "all")[0]), u @ model.components.T, 1e-8)
+        scores = model.project(self.part(slice(None), "all")[0], center_by=self.groups)
+        assert_close(scores, u @ model.components.T, 1e-8)
+
+    def check_pairwise(self, model, matrix):
+        factors = matrix.diagonal() ** (-0.5 * self.options["scale"])
+        factors = factors * (1 if self.options["column_weights"] is None else self.options["column_weights"])
+        assert_close(model.eigenvalues, np.linalg.eigvalsh(matrix * np.outer(factors, factors))[::-1].clip(0), 1e-9)
+        assert model.n == self.chosen.sum()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("COMBINATIONS", 150))))
@@ -113,18 +158,19 @@ def test_a_random_combination(seed):
     case = Case(seed)
     way = case.draw.choice(["once", "cached", "iterative", "updates", "merges"])
     way = "updates" if way == "merges" and case.options["half_life"] else way
+    way = "once" if way == "iterative" and case.options["missing"] == "pairwise" else way
     cuts = [0, 10, 20, None] if way in ("updates", "merges") else [0, None]
-    (source, weights), *rest = (case.part(slice(*rows), f"part{rows[0]}") for rows in pairwise(cuts))
-    options = case.options | {"weights": weights, "method": "iterative" if way == "iterative" else "auto"}
+    (source, own), *rest = (case.part(slice(*rows), f"part{rows[0]}") for rows in pairwise(cuts))
+    options = case.options | own | {"method": "iterative" if way == "iterative" else "auto"}
     if way == "cached":
         pcastream.Workspace().fit(source, **options | {"scale": not options["scale"], "k": 1})
         model = pcastream.Workspace().fit(source, **options).model
     else:
         model = pcastream.fit(source, **options)
-    for source, weights in rest:
+    for source, own in rest:
         if way == "updates":
-            model = model.update(source, weights=weights)
+            model = model.update(source, **own)
         else:
-            model = pcastream.merge([pcastream.fit(source, **options | {"weights": weights}), model])
+            model = pcastream.merge([pcastream.fit(source, **options | own), model])
     model.save("m.npz")
     case.check(pcastream.load("m.npz"), leading=way == "iterative")

@@ -16,9 +16,10 @@ from pcastream_service.settings import Settings
 READING = "dim variables sheet na delimiter quote decimal header skip_rows encoding"
 RUNNING = "memory threads scheduler"
 FITTING = (
-    "k variance center scale column_weights columns exclude weights missing half_life targets precision method label"
+    "k variance center scale column_weights columns exclude weights missing half_life targets precision method label "
+    "where region transform center_by"
 )
-PROJECTING = "k whiten dtype keep diagnose alpha predict rotate align normalize vector contributions"
+PROJECTING = "k whiten dtype keep diagnose alpha predict rotate align normalize vector contributions center_by"
 DESCRIBING = "model plot out overwrite json"
 
 SIGNATURES = {
@@ -51,7 +52,7 @@ SIGNATURES = {
 }
 FLAGS = {
     "fit": f"{FITTING} {READING} {RUNNING} covariance mean n model name dry_run json",
-    "update": f"{READING} {RUNNING} weights name json",
+    "update": f"{READING} {RUNNING} weights where center_by name json",
     "merge": "name json",
     "project": f"{PROJECTING} {READING} {RUNNING} model out overwrite json",
     "import": f"{READING} {RUNNING} columns exclude append json",

@@ -112,6 +112,10 @@ def _places_in(state: ModelState, other: ModelState) -> Array:
     for name in _OF_THE_ROWS:
         if getattr(state.settings, name, None) != getattr(other.settings, name, None):
             raise OptionError(f"The models differ in `{name}`, so their variables are not the same. Fit them alike.")
+    if bool(state.variables.grouping) != bool(other.variables.grouping):
+        raise OptionError(
+            "Only one of the models has `center_by`, so their variables are not the same. Fit them alike."
+        )
     mine, theirs = _keys(state.variables, other.variables)
     if mine == theirs:
         return np.arange(state.p)

@@ -93,6 +93,8 @@ def _check_expressible(projector: Projector, dtype: "np.dtype[Any]") -> None:
         is_known = name in _EXPRESSED and (name != "missing" or value in ("error", "drop", "mean"))
         if not is_known and value != ModelSettings.declared()[name].default:
             raise OptionError(f"ONNX cannot express this model's `{name}`. Export it as .npz, or fit without that.")
+    if state.variables.grouping:
+        raise OptionError("ONNX cannot express this model's `center_by`. Export it as .npz, or fit without that.")
     if (projector.k + 6) * state.p * dtype.itemsize > _MOST_BYTES:
         raise LimitError("An ONNX file holds under 2 GiB, and these components take more. Give a smaller `k`.")
     # Against the spread of the rows: float32's rounding of a value, and the room for a score's square.
