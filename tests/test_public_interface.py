@@ -94,7 +94,7 @@ def test_python_names():
     assert pcastream.sklearn.__all__ == ["PCA"]
     assert public(pcastream.Workspace()) == {"fit", "model"}
     methods = {name.removeprefix("Model.") for name in SIGNATURES if name.startswith("Model.")}
-    properties = "id n p k columns sum_x sum_xx mean std eigenvalues components maps"
+    properties = "id n p k columns sum_x sum_xx group_means mean std eigenvalues components maps"
     assert public(pcastream.Model) == methods | set(properties.split())
 
 

@@ -14,7 +14,7 @@ from pcastream.stats.analysis import covariance_with
 from pcastream.stats.rotation import principal_angles, procrustes
 
 _POOR_AGREEMENT = 0.9
-_OF_THE_ROWS = ("transform", "center_by")  # the settings that change what a variable is
+_OF_THE_ROWS = ("transform",)  # the settings that change what a variable is
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,7 @@ def _name_of(value: Any, markers: list[float]) -> str | None:
         return None
     if not isinstance(value, _NUMBERS):
         return str(plain(np.array([value], None if isinstance(value, np.datetime64) else object))[0])
-    if isinstance(value, float | np.floating) and not abs(value) < 2**53:
+    if isinstance(value, float | np.floating) and not abs(float(value)) < 2**53:
         raise DataError(f"The group {value} is too large a number to tell from its neighbours. Give it as text.")
     return None if any(value == marker for marker in markers) else str(int(value) if value == int(value) else value)
 
