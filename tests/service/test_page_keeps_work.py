@@ -105,7 +105,6 @@ def test_a_pasted_header_of_years_is_no_row(page, tmp_path):
         page.get_by_label("Paste rows").fill(text)
         press(page, "Project")
         expect(page.locator("#rows-error")).to_contain_text(cause)
-    page.get_by_text("How to read them").click()
     page.locator("#rows-reading [name=header]").select_option("No")
     press(page, "Project")
     expect(page.locator("#scores .new")).to_have_count(2)
