@@ -3,9 +3,9 @@
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from operator import add
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -30,14 +30,38 @@ from pcastream.stats.values import BadValueError, is_sparse
 
 T = TypeVar("T")
 Mapped = tuple[T, Mapping[str, Array], Counter[Notice]]  # one batch's result, extras and counts
+Part = tuple[list[Mapped[T]], Any]  # the results of some batches, and what an outlet has left of them to write
 
 
-def _map(function: Callable[[Any], T], batches: Iterator[Batch]) -> list[Mapped[T]]:
-    results = []
+class Outlet(Protocol):
+    """Where a cluster's workers write the bulk of their results, in chunks that need not end where a task does."""
+
+    @property
+    def row_bytes(self) -> int:
+        """Of `MemoryNeeds.output`, the part that it takes."""
+
+    def can_write(self) -> bool: ...
+
+    def take(self, pieces: Any, start: int, result: Any, /) -> tuple[Any, Any]:
+        """The pieces that are not written yet, and the rest of the result. At first there are none, as a dict."""
+
+    def merge(self, earlier: Any, later: Any) -> Any:
+        """Write what two neighbours' pieces make whole, and return the others."""
+
+
+def _map(function: Callable[[Any], T], outlet: Outlet | None, batches: Iterator[Batch]) -> Part[T]:
+    results, pieces = [], dict[Any, Any]()
     for batch in batches:
-        results.append((function(batch.values), batch.extras, batch.counts))
+        result = function(batch.values)
+        if outlet:
+            pieces, result = outlet.take(pieces, batch.span.start, result)
+        results.append((result, batch.extras, batch.counts))
         del batch
-    return results
+    return results, pieces
+
+
+def _merge(outlet: Outlet | None, earlier: Part[T], later: Part[T]) -> Part[T]:
+    return earlier[0] + later[0], outlet and outlet.merge(earlier[1], later[1])
 
 
 class RowMapper:
@@ -61,16 +85,21 @@ class RowMapper:
         return [*self._plan.notices, *cluster_notices(self._source, self._running), *counted(self._counts)]
 
     def map(
-        self, pipeline: Pipeline, function: Callable[[Any], T], progress: Progress
+        self, pipeline: Pipeline, function: Callable[[Any], T], progress: Progress, outlet: Outlet | None = None
     ) -> Iterator[tuple[T, Mapping[str, Array]]]:
-        """For each batch: the function of its values, and its extras."""
+        """For each batch: the function of its values, and its extras. `outlet` is used if every worker reaches it."""
         source, plan = self._source, self._plan
         source.snapshot()
         blocks = BlockIterator(source, plan, self._selection, self._side_columns)
-        reducer: Reduction[list[Mapped[T]]] = Reduction(partial(_map, function), add)
         with open_runner(source, self._running, plan) as runner:
+            outlet = outlet if outlet and not runner.is_local and runner.true_everywhere(outlet.can_write) else None
+            if outlet:  # less comes back, so rounds may be longer
+                plan = replace(plan, output=max(1, plan.output - outlet.row_bytes))
+            reducer: Reduction[Part[T]] = Reduction(partial(_map, function, outlet), partial(_merge, outlet))
             this_pass = Pass(source, plan, runner, pipeline, self._selection.columns)
-            for _, results in this_pass.rounds(blocks, reducer, reporting(progress, source.rows)):
+            pieces = dict[Any, Any]()
+            for _, (results, edges) in this_pass.rounds(blocks, reducer, reporting(progress, source.rows)):
+                pieces = outlet.merge(pieces, edges) if outlet else pieces
                 while results:
                     self._counts += results[0][2]
                     yield results.pop(0)[:2]

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from pcastream.engine.map_rows import RowMapper
+import numpy as np
+
+from pcastream.engine.map_rows import Outlet, RowMapper
 from pcastream.engine.plan import MemoryNeeds
 from pcastream.errors import Notice
 from pcastream.model.state import ModelState
@@ -12,12 +14,15 @@ from pcastream.operations.environment import Environment
 from pcastream.options import ProjectOptions
 from pcastream.rows.arrays import concatenated, plain
 from pcastream.rows.batch import GROUPS
+from pcastream.rows.grid import RowAxis
 from pcastream.rows.pipeline import pipeline_for
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.columns.row_options import groups_for
 from pcastream.sources.opening import open_for
 from pcastream.sources.shards.base import Extra, Selection
 from pcastream.sources.shards.side_column import SideColumn, memory_column
+from pcastream.sources.shards.stacked import repeated
+from pcastream.sources.source import chained
 from pcastream.stats import Array
 from pcastream.stats.linear_map import TILE_CELLS
 
@@ -25,6 +30,12 @@ T = TypeVar("T")
 _WRITER_BYTES = 32 << 20
 _TILES_HELD = 8  # by a thread that diagnoses, the most of any projection
 _NUMBERS_PER_KEPT_VALUE = 16  # what a value that passes through is taken to cost
+
+
+def _along(axes: tuple[RowAxis, ...], axis: int) -> SideColumn:
+    """Each row's coordinate along one of the axes, or else its position there."""
+    values = np.arange(axes[axis].size) if (found := axes[axis].coordinate()) is None else found.to_numpy()
+    return repeated(memory_column(values, axes[axis].name), tuple(one.size for one in axes), axis)
 
 
 class MatchedSource:
@@ -64,8 +75,17 @@ class MatchedSource:
                 kept |= {schema.label(i) or "row": i for i in resolver.positions("keep", (item,)).tolist()}
         return kept
 
+    @property
+    def row_axes(self) -> tuple[RowAxis, ...]:
+        """The axes of observations, if there are several. The rows of several shards make no such shape."""
+        return self.source.shards[0].row_axes if len(self.source.shards) == 1 else ()
+
     def keep_row_coordinate(self) -> str | None:
-        """Pass a field's coordinate along the rows through too, such as its times. Returns its name."""
+        """Pass a field's coordinates along the rows through too, such as its times. Returns a lone one's name."""
+        if len(names := {tuple(axis.name for axis in shard.row_axes) for shard in self.source.shards}) == 1:
+            for i, name in reversed(list(enumerate(names.pop()))):
+                column = chained([_along(shard.row_axes, i) for shard in self.source.shards])
+                self.kept = {name: column, **self.kept}
         found = [shard.row_coordinate() for shard in self.source.shards]
         if any(coordinate is None for coordinate in found):
             return None
@@ -75,7 +95,9 @@ class MatchedSource:
             self.kept = {name: memory_column(plain(values) if stacked else values, name), **self.kept}
         return name
 
-    def map(self, function: Callable[[Any], T], width: int) -> Iterator[tuple[T, dict[str, Array]]]:
+    def map(
+        self, function: Callable[[Any], T], width: int, outlet: Outlet | None = None
+    ) -> Iterator[tuple[T, dict[str, Array]]]:
         """For each batch: the function of its rows, which gives `width` numbers a row, and its kept columns.
 
         The plan is made, or refused, by this call. The rows are read as the results are taken.
@@ -97,5 +119,5 @@ class MatchedSource:
         selection = Selection(self.columns, extras)
         side_columns = {name: column for name, column in kept.items() if isinstance(column, SideColumn)}
         self._mapper = RowMapper(self.source, selection, side_columns, needs, self._options)
-        batches = self._mapper.map(self.pipeline, function, self._env.progress)
+        batches = self._mapper.map(self.pipeline, function, self._env.progress, outlet)
         return ((result, {name: extras[f"keep {name}"] for name in self.kept}) for result, extras in batches)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,11 +11,15 @@ import numpy as np
 
 from pcastream.errors import Notice
 from pcastream.rows.batch import LABELS, WEIGHTS, Batch
+from pcastream.rows.memory import Rows
+from pcastream.rows.schema import VECTOR_ELEMENT, Schema
+from pcastream.rows.variables import Variables
 from pcastream.stats.values import BadValueError, find_missing, is_sparse
 
 DROPPED = Notice("rows_dropped", "Rows dropped for a missing value: {count:,}.")
 FILLED = Notice("values_filled", "Missing values filled with their column's mean: {count:,}.")
 PAIRED = Notice("values_missing", "Missing values, left out of each covariance that needs them: {count:,}.")
+_NAMES_IN_A_NOTICE = 20
 _LIKE_A_MARKER = Notice("weights_like_markers", "Weights that equal a marker in `na`, and count as weights: {count:,}.")
 
 
@@ -80,3 +85,30 @@ def mark_missing(markers: list[float], values: Any) -> Any:
         return values
     marked = np.where(gaps, np.nan, stored)
     return type(values)((marked, values.indices, values.indptr), values.shape) if is_sparse(values) else marked
+
+
+def fillable(variables: Variables, missing: str) -> tuple[str, ...]:
+    """The columns that new rows may lack altogether."""
+    return () if missing in ("error", "drop") else tuple(variables.columns or ())
+
+
+def columns_to_fill(names: tuple[str, ...], schema: Schema) -> list[str]:
+    """Rows that have none of the columns are the wrong rows, and a shorter vector is the wrong vector."""
+    absent = [name for name in names if name not in schema.index]
+    return [] if len(absent) == len(names) else [name for name in absent if not VECTOR_ELEMENT.fullmatch(name)]
+
+
+def filled_notice(filled: list[str], total: int) -> Notice:
+    text = (
+        "Columns that the rows lack, and that were filled in: {count:,} of {total:,}, starting with {columns:listed}."
+    )
+    return Notice("columns_filled", text, count=len(filled), total=total, columns=filled[:_NAMES_IN_A_NOTICE])
+
+
+def completed(rows: Rows, variables: Variables, missing: str) -> Rows:
+    """Records, with a gap in each column that may be filled and that they all lack. The schema has the notice."""
+    if not (rows.named and (filled := columns_to_fill(fillable(variables, missing), rows.schema))):
+        return rows
+    rows, names = copy(rows), (*(rows.schema.names or ()), *filled)
+    rows.schema = Schema(len(names), names, notices=(filled_notice(filled, variables.p),))
+    return rows

@@ -1,5 +1,6 @@
 """The columns that a source has."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ ROW_NAMES = "row names"
 EMPTY = "empty"
 BESIDE_VECTOR = "beside a column of vectors"
 UNREAD_VECTORS = "nested vectors"
+
+VECTOR_ELEMENT = re.compile(r"(.*)\[\d+\]")  # the name of one value of a column of vectors
 
 
 class TableReading(NamedTuple):

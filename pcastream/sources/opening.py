@@ -13,6 +13,7 @@ from pcastream.options import ReadOptions, RunOptions
 from pcastream.rows.arrays import is_a
 from pcastream.rows.grid import Grid
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory, is_shard_list
+from pcastream.rows.missing import fillable
 from pcastream.rows.variables import Variables
 from pcastream.sources.conventions.choosing import member, node_shard
 from pcastream.sources.conventions.node import Node
@@ -114,10 +115,8 @@ def open_for(
     if cell_dims and options.dim is None and is_a(data, "xarray", "DataArray") and set(data.dims) == set(cell_dims):
         scalars = {name: ("row", found.values[None]) for name, found in data.coords.items() if not found.ndim}
         data = data.expand_dims("row").assign_coords(scalars if variables.grouping else {})
-    fillable = () if missing in ("error", "drop") else tuple(variables.columns or ())
-    return open_source(
-        data, options, paths, variables.grid, Wanted(variables.names, fillable) if variables.names else None
-    )
+    wanted = Wanted(variables.names, fillable(variables, missing)) if variables.names else None
+    return open_source(data, options, paths, variables.grid, wanted)
 
 
 def open_node(data: Any, paths: PathPolicy) -> Node | None:

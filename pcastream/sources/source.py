@@ -116,7 +116,7 @@ class Source:
         if len(found) < len(self.shards):
             is_key = self.keys and all(name in own for own in self.keys) and name not in self.schema.index
             return key_column(name, self.shards, [own[name] for own in self.keys]) if is_key else None
-        return found[0] if len(found) == 1 else _chained(found)
+        return found[0] if len(found) == 1 else chained(found)
 
     def side_names(self) -> list[str]:
         """Names that `side_column` knows, for a message."""
@@ -141,7 +141,9 @@ class Source:
         return None if in_order and found != list(range(len(found))) else found
 
 
-def _chained(found: list[SideColumn]) -> SideColumn:
+def chained(found: list[SideColumn]) -> SideColumn:
+    """The shards' columns, one after another."""
+
     def parts(start: int) -> Iterator[Any]:
         for column in found:
             yield from column.parts(start) if start < (column.rows or 0) else ()

@@ -11,13 +11,15 @@ from pcastream.errors import AccessError, OptionError, TooSlowError, listed, quo
 from pcastream.operations.answers import Answer
 from pcastream.operations.environment import Environment
 from pcastream.operations.hosting import (
+    Destination,
     Idempotency,
     ModelStore,
     PathPolicy,
     Rows,
     Upload,
-    check_free,
+    check_destination,
     checked_name,
+    destination,
     upload_format,
 )
 from pcastream.operations.named import NamedOperations
@@ -148,7 +150,7 @@ def _bulk(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> 
     overwrite, path = FLAG("overwrite", given.pop("overwrite", None) or False), _output_path(spec.output, out)
     given.pop("model", None)
     ProjectOptions.parse(options := with_stored_former(given | spec.running, operations.store))
-    check_free(path, overwrite=overwrite)
+    check_destination(path, overwrite=overwrite)
     if operations.env.quick:
         raise TooSlowError
     answer = write_projection(
@@ -158,14 +160,17 @@ def _bulk(spec: JobSpec, given: dict[str, Any], operations: NamedOperations) -> 
     return answer
 
 
-def _output_path(output: str | None, out: str) -> Path:
+def _output_path(output: str | None, out: str) -> Destination:
     if output is None:
         raise AccessError("This server writes no files. Its operator can give it a folder, as PCASTREAM_OUTPUT.")
-    path = Path(os.path.realpath(Path(output, out)))
-    if "://" in out or Path(output) not in path.parents:
+    is_remote, path = "://" in output, Path(os.path.realpath(Path(output, out)))
+    leaves = out.startswith("/") or ".." in out.split("/") if is_remote else Path(output) not in path.parents
+    if "://" in out or leaves:
         raise AccessError(f"{quoted(out)} lies outside the output folder. Give a path inside it, such as scores.zarr.")
     if len(out) > 1024 or any(len(os.fsencode(part)) > 200 for part in Path(out).parts):
         raise OptionError("`out` is too long. Give up to 1,024 characters, and up to 200 bytes in each part.")
+    if is_remote:
+        return destination(f"{output}/{out}")
     if any(parent.is_file() for parent in path.parents):
         raise OptionError(f"{quoted(out)} lies inside a file. Give a path inside a folder.")
     return path

@@ -97,9 +97,11 @@ class Settings(BaseSettings):
     def _output(cls, output: str | None) -> str | None:
         if output is None:
             return None
+        if output.startswith(("s3://", "gs://", "az://")):
+            return resolved_root(output)
         folder = Path(resolved_root(output))
         if "://" in output or (folder.exists() and not folder.is_dir()):
-            raise ValueError("it must be a local folder")
+            raise ValueError("it must be a local folder, or a prefix in a bucket")
         if is_group(folder.parent):
             raise ValueError("it lies inside a Zarr group, whose metadata would change too. Give the whole store")
         return str(folder)

@@ -205,3 +205,25 @@ def test_columns_that_new_rows_lack_are_filled_with_the_mean(form, monkeypatch):
         pcastream.fit(frame).project(new)
     with refused("lack the model's column 'g0'"):
         model.project(FRAME)
+
+
+def test_a_record_that_lacks_a_column():
+    model = pcastream.fit(FRAME, missing="mean")
+    with pytest.warns(UserWarning, match="filled in: 1 of 3, starting with 'b'") as caught:
+        assert_close(model.project({"c": 1, "a": 2}), model.project([2, FRAME.b.mean(), 1]))
+    assert caught[0].filename == __file__
+
+
+def test_scores_come_back_in_the_axes_of_the_observations():
+    (field := ensemble()).to_netcdf("x.nc")
+    model, rows = pcastream.fit("x.nc", dim="member,time", k=2), field.transpose("member", "time", ...).to_numpy()
+    due = model.project(rows.reshape(60, 6)).reshape(3, 20, 2)
+    assert_close(model.project(rows, dim=(0, 1)), due)
+    for out in ("s.npy", "s.zarr", "s.parquet"):
+        pcastream.project(model, "x.nc", out)
+    assert_close(np.load("s.npy"), due)
+    pcastream.project(model, [field[:, :1], field[:, 1:]], "shards.parquet")
+    tables = (pd.read_parquet(name).set_index(["member", "time"]) for name in ("s.parquet", "shards.parquet"))
+    stored, *others = xr.open_zarr("s.zarr", consolidated=False).scores, model.project(field)
+    for scores in (stored, *others, *(table.to_xarray().to_dataarray("component") for table in tables)):
+        assert_close(scores.sel(member=["a", "b", "c"], time=TIMES).transpose("member", "time", "component"), due)

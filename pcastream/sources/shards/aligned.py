@@ -70,6 +70,7 @@ class AlignedShard(WrappedShard):
         self.portable, self.lazy, self.in_memory = inner.portable, inner.lazy, inner.in_memory
         self.is_sparse, self.row_dim, self.row_axes = inner.is_sparse, inner.row_dim, inner.row_axes
         self.dtype, self._constants, own = None if constants else inner.dtype, constants, inner.schema
+        self.stored_values = inner.stored_values + inner.is_sparse * len(constants) * (inner.rows or 0)
         assert columns.names
         self._names, self._starts_alike = columns.names, columns.names[: own.width] == own.names
         reasons = {own.label(position): reason for position, reason in own.left_out.items()}

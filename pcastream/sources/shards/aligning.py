@@ -1,19 +1,16 @@
 """Shards whose columns differ, put together by the names that an option or a model gives."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pcastream.errors import DataError, Notice, listed, quoted
-from pcastream.rows.schema import Schema
+from pcastream.rows.missing import columns_to_fill, filled_notice
+from pcastream.rows.schema import VECTOR_ELEMENT, Schema
 from pcastream.sources.shards.aligned import AlignedShard
 from pcastream.sources.shards.base import Shard
 from pcastream.sources.shards.partitions import Keys, key_number
-
-_ELEMENT = re.compile(r"(.*)\[\d+\]")  # of a column of vectors
-_NAMES_IN_A_NOTICE = 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ def aligned(shards: list[Shard], keys: Sequence[Keys], wanted: Wanted) -> tuple[
     constants, filled = [], dict[str, None]()
     for shard, own_keys in zip(shards, keys, strict=True):
         asked = [name for name in own_keys if name in wanted.names and name not in shard.schema.index]
-        gaps = [name for name in _fillable(shard, wanted) if name not in asked]
+        gaps = [name for name in columns_to_fill(wanted.fillable, shard.schema) if name not in asked]
         constants.append({name: key_number(name, own_keys[name]) for name in asked} | dict.fromkeys(gaps, math.nan))
         filled |= dict.fromkeys(gaps)
     added = tuple(dict.fromkeys(name for own in constants for name in own if name not in first.index))
@@ -43,22 +40,11 @@ def aligned(shards: list[Shard], keys: Sequence[Keys], wanted: Wanted) -> tuple[
             _check_vectors(shards[0], shard)
             shard = AlignedShard(shard, columns, own)
         result.append(shard)
-    text = (
-        "Columns that the rows lack, and that were filled in: {count:,} of {total:,}, starting with {columns:listed}."
-    )
-    some = list(filled)[:_NAMES_IN_A_NOTICE]
-    notice = Notice("columns_filled", text, count=len(filled), total=len(wanted.fillable), columns=some)
-    return result, [notice] if filled else []
-
-
-def _fillable(shard: Shard, wanted: Wanted) -> list[str]:
-    """Rows that have none of the columns are the wrong rows, and a shorter vector is the wrong vector."""
-    absent = [name for name in wanted.fillable if name not in shard.schema.index]
-    return [] if len(absent) == len(wanted.fillable) else [name for name in absent if not _ELEMENT.fullmatch(name)]
+    return result, [filled_notice(list(filled), len(wanted.fillable))] if filled else []
 
 
 def _vector_lengths(schema: Schema) -> Counter[str]:
-    elements = map(_ELEMENT.fullmatch, schema.names or ()) if schema.vectors else ()
+    elements = map(VECTOR_ELEMENT.fullmatch, schema.names or ()) if schema.vectors else ()
     return Counter(element[1] for element in elements if element)
 
 

@@ -1,8 +1,9 @@
 """Several fields side by side, as one matrix with a row for each observation."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pcastream.sources.shards.base import OpenOptions, Shard
 from pcastream.sources.shards.dense import DenseShard
 from pcastream.sources.shards.metadata import ArrayMetadata
 from pcastream.sources.shards.tensor import Box, DaskTensor, Tensor
+from pcastream.sources.storage.remembering import Fetch
 from pcastream.stats import Array
 
 
@@ -36,12 +38,19 @@ class _JoinedTensor(Tensor):
     def overhead(self) -> int:
         return self._overhead
 
+    def _inner_boxes(self, box: Box) -> Iterator[tuple[Any, Box]]:
+        """Each field's reader, and the box of these rows in it."""
+        for reader, shape in self._readers:
+            cells = [slice(0, size) for size in shape]
+            yield reader, (*cells[: reader.axis], box[0], *cells[reader.axis :])
+
+    def fetches(self, box: Box) -> Iterator[Fetch]:
+        return (fetch for reader, inside in self._inner_boxes(box) for fetch in reader.tensor.fetches(inside))
+
     def read(self, box: Box, counts: Counter[Notice] | None = None) -> Array:
         result, done = np.empty((box[0].stop - box[0].start, self.shape[1]), self.dtype), 0
-        for reader, shape in self._readers:
-            inside = [slice(0, size) for size in shape]
-            inside.insert(reader.axis, box[0])
-            rows = reader.rows(tuple(inside), Counter() if counts is None else counts)
+        for reader, inside in self._inner_boxes(box):
+            rows = reader.rows(inside, Counter() if counts is None else counts)
             result[:, done : (done := done + rows.shape[1])] = rows
         return result[:, box[1]]
 

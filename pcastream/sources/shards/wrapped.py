@@ -14,6 +14,9 @@ class WrappedShard(Shard):
     def fingerprint(self, rows: int | None = None) -> str:
         return self.inner.fingerprint(rows)
 
+    def fetch_metadata(self) -> None:
+        self.inner.fetch_metadata()
+
     def check_unchanged(self) -> None:
         self.inner.check_unchanged()
 
