@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pcastream.disk.atomic import output_path
 from pcastream.model import comparing
 from pcastream.model.public import Model, state_of, state_or_file, warn_all, with_former
 from pcastream.operations.environment import Environment, Outcome
@@ -17,6 +16,7 @@ from pcastream.operations.project import write_projection
 from pcastream.operations.refit import refit
 from pcastream.operations.update import sum_increment
 from pcastream.options import COUNT, FLAG, RunOptions
+from pcastream.sinks.delivery import destination
 from pcastream.workspace.folder import WorkspaceFolder
 from pcastream.workspace.models import ModelStore
 from pcastream.workspace.names import DEFAULT
@@ -143,7 +143,7 @@ def project(model: Model, source: Any, out: str | os.PathLike[str], overwrite: b
     >>> np.load("scores.npy").shape
     (100, 2)
     """
-    state, path, overwrite = state_of(model), output_path(out), FLAG("overwrite", overwrite)
+    state, path, overwrite = state_of(model), destination(out), FLAG("overwrite", overwrite)
     warn_all(write_projection(state, source, path, with_former(options), Environment(), overwrite=overwrite).warnings)
 
 

@@ -165,16 +165,16 @@ def project(
     sources: tuple[str, ...], model: str | None, out: str | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
     """Project rows onto a model's components."""
-    from pcastream.disk.atomic import output_path
     from pcastream.operations import project as projecting
     from pcastream.operations.answers import projection_answer
+    from pcastream.sinks.delivery import destination
 
     state, data, options = open_store().get(model), one_or_list(sources), with_former(given(options))
     with _environment(shows_progress=bool(out) or not sys.stdout.isatty()) as env:
         if as_json and out is None:
             answer: Any = projection_answer(state.id, *projecting.project(state, data, options, env))
         else:
-            target = sys.stdout.buffer if out is None else output_path(out)
+            target = sys.stdout.buffer if out is None else destination(out)
             answer = projecting.write_projection(state, data, target, options, env, overwrite=overwrite)
             answer.out = out
     warn(answer.warnings or ())

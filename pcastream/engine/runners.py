@@ -43,8 +43,12 @@ class Runner(Protocol):
     def result(self, started: Any, report: Callable[[], None]) -> Any:
         """Wait for a graph, calling `report` now and then."""
 
+    def true_everywhere(self, test: Callable[[], bool]) -> bool:
+        """Whether it holds in every process that runs tasks."""
+        return test()
 
-class _Inline:
+
+class _Inline(Runner):
     """Runs a graph of one task in the caller's thread, where the BLAS may use its own threads."""
 
     threads, is_local = 1, True
@@ -59,7 +63,7 @@ class _Inline:
         return started()
 
 
-class _Threads:
+class _Threads(Runner):
     is_local = True
 
     def __init__(self, threads: int, stack: ExitStack) -> None:
@@ -135,6 +139,10 @@ class _Cluster:
             if isinstance(error, OSError | CancelledError) or self._client.status != "running":
                 raise UnavailableError("The Dask scheduler was lost. Start it again, and repeat the call.") from error
             raise
+
+    def true_everywhere(self, test: Callable[[], bool]) -> bool:
+        with self._failures():
+            return all(self._client.run(test).values())
 
     def check_visible(self, source: Source) -> None:
         """A worker that cannot see a store would read its chunks as absent, which is no error to Zarr."""

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.disk.atomic import output_path
 from pcastream.errors import ConflictError, DataError, InputError, Notice, OptionError, listed, quoted
 from pcastream.model.annotations import SCORES, annotations, keys_for
 from pcastream.model.components import Components
-from pcastream.model.file import check_no_export_options, load_model, save_model, write_model
+from pcastream.model.file import load_model, write_model
 from pcastream.model.labelled import RowNames, as_maps, by_variable, is_field, labelled_rows, labelled_scores
 from pcastream.model.old_pickles import migrated
 from pcastream.model.projection import CHANGES, scores_in_order
@@ -25,6 +24,7 @@ from pcastream.options import COUNT, FLAG, ComponentOptions, PatternOptions, Res
 from pcastream.rows.arrays import is_a
 from pcastream.rows.labels import labels_of
 from pcastream.rows.memory import Rows, as_one_row, is_in_memory, plain_numbers
+from pcastream.rows.missing import completed
 from pcastream.stats import Array
 from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.factor import FactorSums
@@ -342,7 +342,7 @@ class Model:
         )
         warn_all(projector.notices)
         if is_in_memory(rows := as_one_row(rows, variables)) and not options:
-            held = Rows(rows, variables.grid)
+            held = self._held(rows, stacklevel=4)
             return diagnosis_of(apply_to_rows(projector, held, self._state), variables, None, single=held.single)
         from pcastream.operations.in_memory import projection_of_source
 
@@ -381,13 +381,18 @@ class Model:
         predictor = self._state.predictor(None if k is None else COUNT("k", k))
         return self._apply(predictor, rows, options, {"target": self._state.variables.targets})[0]
 
+    def _held(self, rows: Any, stacklevel: int) -> Rows:
+        held = completed(Rows(rows, self._state.variables.grid), self._state.variables, self._state.settings.missing)
+        warn_all(held.schema.notices, stacklevel=stacklevel)
+        return held
+
     def _apply(
         self, function: Callable[[Any], Array], rows: Any, options: dict[str, Any], axis: Any, *, named: bool = False
     ) -> tuple[Any, RowNames | None]:
         if not (options or named) and (numbers := plain_numbers(rows, self._state.variables)) is not None:
             rows = numbers
         if is_in_memory(rows := as_one_row(rows, self._state.variables)) and not options:
-            held = Rows(rows, self._state.variables.grid)
+            held = self._held(rows, stacklevel=5)
             result = apply_to_rows(function, held, self._state)
             return result[0] if held.single else result, None
         from pcastream.operations.in_memory import apply_to_source
@@ -478,13 +483,9 @@ class Model:
         >>> pcastream.load("model.npz") == model
         True
         """
-        if (out := output_path(path)).suffix.lower() == ".onnx":
-            from pcastream.model.onnx_file import save_onnx
+        from pcastream.operations.model_files import write_model_file
 
-            warn_all(save_onnx(self._state, out, with_former(options)))
-        else:
-            check_no_export_options(options)
-            save_model(self._state, out)
+        warn_all(write_model_file(self._state, path, with_former(options)))
 
     def plot_scree(self, *, pve: bool = True, ax: Any = None) -> Any:
         """Draw the scree, and return its matplotlib axes.

@@ -8,7 +8,7 @@ from pcastream.engine.machine import use_one_blas_thread
 from pcastream.operations.answers import ListedSource, SourcesAnswer, warned
 from pcastream.operations.model_files import read_model
 from pcastream.rows.memory import Rows
-from pcastream.sinks.choosing import check_free
+from pcastream.sinks.delivery import Destination, check_destination, destination
 from pcastream.sources.formats.npy import NpyArray
 from pcastream.sources.formats.zarr.metadata import is_group
 from pcastream.sources.listing import find_sources
@@ -24,6 +24,7 @@ from pcastream.workspace.served import ServedStore
 
 __all__ = [
     "PARTIAL",
+    "Destination",
     "Idempotency",
     "ModelStore",
     "PathPolicy",
@@ -32,8 +33,9 @@ __all__ = [
     "Upload",
     "WorkspaceFolder",
     "atomic_file",
-    "check_free",
+    "check_destination",
     "checked_name",
+    "destination",
     "is_group",
     "is_id",
     "read_model",

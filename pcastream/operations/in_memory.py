@@ -84,6 +84,8 @@ def apply_to_source(
     if axis and ((hasattr(data, "dims") and shard.row_dim) or is_stacked_field):
         result = _as_xarray(result, shard, axis)
         result = result if shard.row_axes or shard.row_dim in data.dims else result[0]
+    elif axis and matched.row_axes and not named:
+        result = result.reshape(*(one.size for one in matched.row_axes), result.shape[1])
     return result, names, matched.notices
 
 

@@ -6,10 +6,11 @@ With `expected`, a name moves only if it points at one of those ids.
 import io
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from pcastream.errors import ConflictError, ModelNotFoundError, Notice, OptionError, listed, quoted
-from pcastream.model.file import check_no_export_options, load_model, save_model
+from pcastream.model.file import check_no_export_options, load_model
 from pcastream.model.public import Model, load, state_of
 from pcastream.model.state import ModelState
 from pcastream.operations.answers import NamingAnswer
@@ -79,24 +80,20 @@ def export_model(
     store: ModelStore, model: str | None, out: str, options: Mapping[str, Any], *, overwrite: bool
 ) -> tuple[str, list[Notice]]:
     """Write the model's file, to .onnx its projection, or to a .zarr store a field's maps. Returns its id."""
-    from pcastream.disk.atomic import output_path
-    from pcastream.sinks.choosing import check_free
+    from pcastream.operations.model_files import write_model_file
+    from pcastream.sinks.delivery import check_destination, delivery, destination
 
-    state, path = store.get(model), output_path(out)
+    state, target, path = store.get(model), destination(out), Path(out)
     if _OTHER_FORMATS.fullmatch(suffix := path.suffix.lower()):
         raise OptionError(
             f"A model cannot be written as {path.suffix}. Give an .npz or .onnx file, or .zarr for a field's maps."
         )
-    check_free(path, overwrite=overwrite)
-    if suffix == ".onnx":
-        from pcastream.model.onnx_file import save_onnx
+    check_destination(target, overwrite=overwrite)
+    if suffix != ".zarr":
+        return state.id, write_model_file(state, out, options)
+    from pcastream.sinks.zarr_store import write_maps
 
-        return state.id, save_onnx(state, path, options)
     check_no_export_options(options)
-    if suffix == ".zarr":
-        from pcastream.sinks.zarr_store import write_maps
-
-        write_maps(path, Model(state))
-    else:
-        save_model(state, path)
+    with delivery(target, overwrite=overwrite) as output:
+        write_maps(output.path, Model(state))
     return state.id, []

@@ -22,8 +22,11 @@ from pcastream.operations.environment import Environment
 from pcastream.operations.matching import MatchedSource
 from pcastream.options import TEXT, ProjectOptions, ReadOptions, ResultOptions
 from pcastream.rows.memory import Rows
+from pcastream.rows.missing import completed
 from pcastream.sinks.anndata import entry_of_obsm, write_into_anndata
-from pcastream.sinks.choosing import write_projections
+from pcastream.sinks.choosing import holds_arrays, write_projections
+from pcastream.sinks.chunks import ScoreOutlet
+from pcastream.sinks.delivery import Delivery, Destination, delivery
 from pcastream.sinks.header import Header
 from pcastream.sources.columns.reading import read_whole
 from pcastream.sources.formats.zarr.metadata import is_group
@@ -50,8 +53,10 @@ def with_stored_former(options: dict[str, Any], store: ModelStore) -> dict[str, 
     return options if options.get("align") is None else options | {"align": store.get(TEXT("align", options["align"]))}
 
 
-def _projections(matched: MatchedSource, projector: Projector) -> Iterator[Projection]:
-    return (replace(found, kept=kept) for found, kept in matched.map(projector, projector.width))
+def _projections(
+    matched: MatchedSource, projector: Projector, outlet: ScoreOutlet | None = None
+) -> Iterator[Projection]:
+    return (replace(found, kept=kept) for found, kept in matched.map(projector, projector.width, outlet))
 
 
 def _within_memory(memory: int | None, _: int, values: int) -> None:
@@ -76,7 +81,9 @@ def project(
         projector = Projector(state, ResultOptions.among(options), contributions=contributions)
         if admit:
             admit(len(data), len(data) * projector.width)
-        return Projected(apply_to_rows(projector, data, state), projector.notices, projector.agreement)
+        data = completed(data, state.variables, state.settings.missing)
+        notices = [*data.schema.notices, *projector.notices]
+        return Projected(apply_to_rows(projector, data, state), notices, projector.agreement)
     parsed = ProjectOptions.parse(options)
     projector, matched = Projector(state, parsed, contributions=contributions), MatchedSource(state, data, parsed, env)
     width, admit = projector.width + len(matched.kept), admit or partial(_within_memory, parsed.memory)
@@ -96,7 +103,7 @@ def project(
 def write_projection(
     state: ModelState,
     data: Any,
-    out: Path | BinaryIO,
+    out: Destination | BinaryIO,
     options: Mapping[str, Any],
     env: Environment,
     *,
@@ -105,27 +112,46 @@ def write_projection(
     """Stream the results to a path, in the format of its name, or as CSV to an open file."""
     parsed, written, diagnosed = ProjectOptions.parse(options), 0, Counter[str]()
     projector, matched = Projector(state, parsed), MatchedSource(state, data, parsed, env)
-    in_anndata = entry_of_obsm(out) if isinstance(out, Path) else None
-    if isinstance(out, Path):
-        _check_apart(in_anndata or out, matched.source)
-    dim = None if isinstance(out, Path) and out.suffix.lower() == ".npy" else matched.keep_row_coordinate()
-    header = Header(state.id, _empty(projector, list(matched.kept)), dim, matched.source.rows)
+    in_anndata, of_output = entry_of_obsm(out) if isinstance(out, Path) else None, []
+    outlet, may_use_workers = None, parsed.scheduler or all(shard.lazy for shard in matched.source.shards)
 
-    def counting(projections: Iterator[Projection]) -> Iterator[Projection]:
+    def offer(output: Delivery, metadata: Any, folder: Path) -> None:
+        nonlocal outlet
+        outlet = ScoreOutlet(metadata, len(metadata.shape) - 1, output.shared(folder))
+
+    def projections() -> Iterator[Projection]:
         nonlocal written
-        for projection in projections:
+        for projection in _projections(matched, projector, outlet):
             written += len(projection.scores)
             diagnosed.update(projection.diagnosed())
             yield projection
 
-    parts, of_output = counting(_projections(matched, projector)), []
-    if in_anndata:
-        of_output = write_into_anndata(in_anndata, header, parts, projector, matched.source, overwrite=overwrite)
+    if isinstance(out, Destination):
+        _check_apart(in_anndata or out, matched.source)
+        with delivery(out, overwrite=overwrite) as output:
+            header = _header(output.path, matched, projector, partial(offer, output) if may_use_workers else None)
+            parts = output.as_written(projections())
+            if in_anndata:
+                header = replace(header, axes=())
+                of_output = write_into_anndata(
+                    in_anndata, header, parts, projector, matched.source, overwrite=overwrite
+                )
+            else:
+                write_projections(output.path, header, parts, overwrite=overwrite)
     else:
-        write_projections(out, header, parts, overwrite=overwrite)
+        write_projections(out, _header(out, matched, projector, None), projections(), overwrite=overwrite)
     notices = warned(matched.notices + projector.notices + of_output)
     agreement = UNSET if projector.agreement is None else projector.agreement
     return WrittenAnswer(state.id, str(out), written, projector.k, dict(diagnosed) or UNSET, agreement, **notices)
+
+
+def _header(out: Path | BinaryIO, matched: MatchedSource, projector: Projector, offer: Any) -> Header:
+    """An array takes the shape of the axes of observations, and a table gets their coordinates as columns."""
+    axes, is_npy = matched.row_axes if holds_arrays(out) else (), isinstance(out, Path) and out.suffix.lower() == ".npy"
+    dim = None if axes or is_npy else matched.keep_row_coordinate()
+    for axis in axes:
+        matched.kept.pop(axis.name, None)  # it is there already, as a coordinate
+    return Header(projector.state.id, _empty(projector, list(matched.kept)), dim, matched.source.rows, axes, offer)
 
 
 def _empty(projector: Projector, kept: list[str]) -> Projection:
@@ -134,8 +160,8 @@ def _empty(projector: Projector, kept: list[str]) -> Projection:
     return replace(empty, kept={name: np.empty(0, object) for name in kept})
 
 
-def _check_apart(out: Path, source: Source) -> None:
-    target = Path(os.path.realpath(out))
+def _check_apart(out: Destination, source: Source) -> None:
+    target = Path(os.path.realpath(out) if isinstance(out, Path) else out.identity)
     for identity in filter(None, (shard.identity for shard in source.shards)):
         if Path(identity).is_relative_to(target) or target.is_relative_to(identity):
             raise OptionError("`out` would replace the source, or a part of it. Give another path.")

@@ -20,6 +20,11 @@ _TABLES = (*_TEXT_TABLES, *_BINARY_TABLES)
 _FILES = (*_TABLES, ".npy")
 
 
+def holds_arrays(out: Path | BinaryIO) -> bool:
+    """Whether the output is NPY or Zarr, and no table."""
+    return isinstance(out, Path) and out.suffix.lower() not in _TABLES
+
+
 def check_free(out: Path, *, overwrite: bool) -> None:
     if not os.path.lexists(out):
         return
@@ -65,7 +70,7 @@ def write_projections(
         return
     with atomic_file(out, durable=False) as file:
         if suffix == ".npy":
-            write_npy(file, header.empty.scores, projections)
+            write_npy(file, header.empty.scores, projections, [axis.size for axis in header.axes])
         else:
             _write_parts(file, suffix, header.model, header.empty.table(), map(Projection.table, projections))
         if suffix not in _BINARY_TABLES:  # the other formats have no place for the id, so it lies beside them

@@ -1,8 +1,12 @@
 """What a writer is told before the first row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from pcastream.model.projection import Projection
+from pcastream.rows.grid import RowAxis
 
 MODEL_ATTRIBUTE = "pcastream_model"
 
@@ -13,3 +17,11 @@ class Header:
     empty: Projection  # of no rows, for the names, types and widths
     dim: str | None = None  # the kept column that is a field's coordinate
     rows: int | None = None
+    axes: tuple[RowAxis, ...] = ()  # that the rows run through, if the output takes their shape
+    # Called with the metadata and the folder of a Zarr array of scores, so that a cluster's workers can fill it.
+    offer: Callable[[Any, Path], None] | None = None
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        """None if the output grows as the rows come."""
+        return tuple(axis.size for axis in self.axes) or ((self.rows,) if self.offer and self.rows else None)

@@ -20,6 +20,7 @@ from pcastream.disk.atomic import staged_store, storage_errors
 from pcastream.errors import ConflictError, DataError, OptionError, quoted, require
 from pcastream.model.projection import Projection
 from pcastream.model.public import Model
+from pcastream.sinks.chunks import ChunkWriter, RowsInOrder, chunk_shape
 from pcastream.sinks.header import MODEL_ATTRIBUTE, Header
 from pcastream.sources.formats.zarr.metadata import is_group
 from pcastream.stats import Array
@@ -44,6 +45,25 @@ def _uninterrupted(write: Callable[[], Any]) -> Any:
                 wanted = False
 
 
+def _conformed(dtype: Any, values: Array) -> Array:
+    """The values in an array's type, which must hold them exactly."""
+    if dtype.kind == "T":
+        return np.array(["" if value is None else str(value) for value in values.tolist()], dtype)
+    if values.dtype == dtype:
+        return values
+    try:
+        with np.errstate(all="ignore"):
+            cast = values.astype(dtype)
+            same = np.array_equal(cast, values, equal_nan=True) and np.array_equal(
+                cast.astype(values.dtype), values, equal_nan=True
+            )
+    except (TypeError, ValueError):
+        same = False
+    if not same:
+        raise DataError(f"Some values would change if stored as {dtype}. Give every part one type.")
+    return cast
+
+
 class _RowAppender:
     """Writes rows past the end of an array, whole chunks at a time. They count only once `finish` has resized it."""
 
@@ -54,9 +74,7 @@ class _RowAppender:
         self._buffer = np.empty((array.chunks[0], *array.shape[1:]), array.dtype)
 
     def add(self, values: Array) -> None:
-        if self._buffer.dtype.kind == "T":
-            values = np.array(["" if value is None else str(value) for value in values.tolist()], self._buffer.dtype)
-        values = self._exact(values).reshape(len(values), *self._buffer.shape[1:])
+        values = _conformed(self._buffer.dtype, values).reshape(len(values), *self._buffer.shape[1:])
         while len(values):
             room = len(self._buffer) - (self.rows + self._pending) % len(self._buffer)
             part, values = values[:room], values[room:]
@@ -64,21 +82,6 @@ class _RowAppender:
             self._pending += len(part)
             if len(part) == room:
                 self._flush()
-
-    def _exact(self, values: Array) -> Array:
-        if values.dtype == self._buffer.dtype:
-            return values
-        try:
-            with np.errstate(all="ignore"):
-                cast = values.astype(self._buffer.dtype)
-                same = np.array_equal(cast, values, equal_nan=True) and np.array_equal(
-                    cast.astype(values.dtype), values, equal_nan=True
-                )
-        except (TypeError, ValueError):
-            same = False
-        if not same:
-            raise DataError(f"Some values would change if stored as {self._buffer.dtype}. Give every part one type.")
-        return cast
 
     def _flush(self) -> None:
         if self._pending:
@@ -93,8 +96,17 @@ class _RowAppender:
 
 
 def _create(
-    path: Path, cell: tuple[int, ...], dtype: Any, rows: int, *, version: Any = 3, compress: bool = False, **more: Any
-) -> _RowAppender:
+    path: Path,
+    rows: tuple[int, ...],
+    chunk: tuple[int, ...],
+    cell: tuple[int, ...],
+    dtype: Any,
+    *,
+    version: Any = 3,
+    compress: bool = False,
+    **more: Any,
+) -> Any:
+    """An array whose first axes have the sizes `rows`, in chunks of `chunk`, and whose others have the sizes `cell`."""
     codecs: Any = [ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()]
     if version == 2:
         codecs = numcodecs.Zlib(0)  # for its checksum. Other readers refuse zstd's `checksum` in version 2
@@ -103,9 +115,7 @@ def _create(
     if version == 2 and (dims := more.pop("dimension_names", None)):
         more["attributes"] = more.get("attributes", {}) | {"_ARRAY_DIMENSIONS": list(dims)}
     more |= {"dtype": dtype, "compressors": codecs, "fill_value": fill, "zarr_format": version}
-    return _RowAppender(
-        _uninterrupted(partial(zarr.create_array, path, shape=(0, *cell), chunks=(rows, *cell), **more))
-    )
+    return _uninterrupted(partial(zarr.create_array, path, shape=(*rows, *cell), chunks=(*chunk, *cell), **more))
 
 
 def write_rows(
@@ -117,7 +127,7 @@ def write_rows(
     dtype = np.dtype(dtype or (np.float32 if first.dtype == np.float32 else np.float64))
     rows = min(1 << 17, max(1, chunk_bytes // (math.prod(cell) * dtype.itemsize)))
     with staged_store(out) as stage:
-        appender = _create(stage, cell, dtype, rows, compress=True, attributes=attributes)
+        appender = _RowAppender(_create(stage, (0,), (rows,), cell, dtype, compress=True, attributes=attributes))
         for block in chain([first], blocks):
             appender.add(block)
         return appender.finish()
@@ -177,10 +187,8 @@ def write_scores(out: Path, header: Header, projections: Iterable[Projection]) -
         raise OptionError(f"A Zarr array cannot be named {quoted(odd[0])}. Rename the column, or write Parquet.")
     rows = max(1, min(header.rows or 1 << 16, _SCORE_CHUNK_BYTES // (empty.scores.itemsize * empty.scores.shape[1])))
     with staged_store(out) as stage:
-        if empty.has_scores_only:
-            scores = _create(
-                stage, empty.scores.shape[1:], empty.scores.dtype, rows, version=version, attributes=attributes
-            )
+        if empty.has_scores_only and not _coordinates(header):
+            scores = _result(stage, header, empty.scores, rows, are_scores=True, version=version, attributes=attributes)
             for projection in projections:
                 scores.add(projection.scores)
             if (written := scores.finish()) != cells and cells is not None:
@@ -193,37 +201,53 @@ def write_scores(out: Path, header: Header, projections: Iterable[Projection]) -
     reconsolidate(out)
 
 
+def _result(
+    path: Path, header: Header, values: Array, rows: int, *, are_scores: bool = False, **more: Any
+) -> _RowAppender | RowsInOrder:
+    """The writer of one result, whose rows are like `values`."""
+    if (shape := header.row_shape) is None:
+        return _RowAppender(_create(path, (0,), (rows,), values.shape[1:], values.dtype, **more))
+    array = _create(path, shape, chunk_shape(shape, rows), values.shape[1:], values.dtype, **more)
+    if are_scores and header.offer:
+        header.offer(array.metadata, path)
+    return RowsInOrder(ChunkWriter(array.metadata, len(shape), path), partial(_conformed, array.dtype))
+
+
 def _write_group(
     stage: Path, header: Header, projections: Iterable[Projection], rows: int, version: Any, attributes: dict[str, Any]
 ) -> None:
     zarr.create_group(stage, zarr_format=version, attributes=attributes)
-    dim, writers, coordinate = header.dim or "row", dict[str, _RowAppender](), []
+    row_dims, coordinate = [axis.name for axis in header.axes] or [header.dim or "row"], []
+
+    def writer(name: str, values: Array) -> _RowAppender | RowsInOrder:
+        dims = [*row_dims, *["component" if name == "scores" else "target"] * (values.ndim - 1)]
+        own = {"targets": list(header.empty.targets)} if name == "predictions" else {}
+        about = {"version": version, "dimension_names": dims, "attributes": own}
+        return _result(stage / name, header, values, rows, are_scores=name == "scores", **about)
+
+    writers, is_empty = {"scores": writer("scores", header.empty.scores)}, True
     for projection in chain(projections, [None]):
-        if projection is None and writers:
+        if projection is None and not is_empty:
             break
-        part = projection or header.empty
+        part, is_empty = projection or header.empty, False
         arrays = {"scores": part.scores, **part.kept, **part.diagnostics}
         arrays |= {} if part.predictions is None else {"predictions": part.predictions}
-        coordinate += [arrays.pop(dim)] if header.dim else []
+        coordinate += [arrays.pop(header.dim)] if header.dim else []
         for name, values in arrays.items():
-            if name not in writers:
-                dims = (dim, "component" if name == "scores" else "target")[: values.ndim]
-                own = {"targets": list(part.targets)} if name == "predictions" else {}
-                writers[name] = _create(
-                    stage / name,
-                    values.shape[1:],
-                    values.dtype,
-                    rows,
-                    version=version,
-                    dimension_names=dims,
-                    attributes=own,
-                )
+            if name not in writers:  # only now is a kept column's type known
+                writers[name] = writer(name, values)
             writers[name].add(values)
-    for writer in writers.values():
-        writer.finish()
-    if coordinate:  # xarray knows how to store times and calendars
-        labelled = require("xarray", "fields").Dataset(coords={dim: np.concatenate(coordinate)}, attrs=attributes)
+    for finished in writers.values():
+        finished.finish()
+    coords = {row_dims[0]: np.concatenate(coordinate)} if coordinate else _coordinates(header)
+    if coords:  # xarray knows how to store times and calendars
+        labelled = require("xarray", "fields").Dataset(coords=coords, attrs=attributes)
         labelled.to_zarr(stage, mode="a", consolidated=False, zarr_format=version)
+
+
+def _coordinates(header: Header) -> dict[str, Array]:
+    found = {axis.name: one.to_numpy() for axis in header.axes if (one := axis.coordinate()) is not None}
+    return {name: values.astype(object) if values.dtype.kind == "U" else values for name, values in found.items()}
 
 
 def write_maps(out: Path, model: Model) -> None:
