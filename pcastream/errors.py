@@ -97,6 +97,8 @@ def require(module: str, extra: str) -> ModuleType:
 
 def quoted(value: object) -> str:
     """A user's value for a message: escaped, and short however large the value."""
+    if isinstance(value, str) and len(value) > 78 and "/" in value[-78:] and value[-78:].isprintable():
+        value = f"{value[:20]}...{value[-55:]}"  # the end of a path is what names it
     text = repr(str(value)[:100]) if isinstance(value, str) else reprlib.repr(value)
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 

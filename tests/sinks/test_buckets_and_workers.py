@@ -1,17 +1,21 @@
 """Output to S3, against moto on loopback, and Zarr chunks that a cluster's workers write themselves."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
+import anndata
 import boto3
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from deltalake import write_deltalake
 from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, refused, store
@@ -170,3 +174,16 @@ def test_rows_cut_anywhere_fill_every_chunk(shape, rows, cuts):
         left, start = writer.merge(left, writer.add({}, start, part)), start + len(part)
     assert left == {}
     assert (array[:].reshape(-1, 2) == x).all()
+
+
+@pytest.mark.filterwarnings("ignore:This ran here")
+def test_containers_are_read_from_a_bucket_and_by_workers(bucket, scheduler):
+    frame, field = pd.DataFrame(X).add_prefix("c"), xr.Dataset({"t": (("time", "x"), X)})
+    field.to_netcdf("4.nc"), field.to_netcdf("3.nc", format="NETCDF3_CLASSIC", unlimited_dims="time")
+    anndata.AnnData(sparse.csr_matrix(X)).write_h5ad("x.h5ad"), np.savez_compressed("x.npz", X)
+    frame.to_feather("x.feather", chunksize=700), write_deltalake("delta", frame)
+    for path in filter(Path.is_file, Path().rglob("*")):
+        bucket.put_object(Key=str(path), Body=path.read_bytes())
+    for name in ("4.nc", "3.nc/t", "x.h5ad", "x.npz", "x.feather", "delta"):
+        for source, options in product((name, f"s3://bucket/{name}"), ({}, {"scheduler": scheduler})):
+            assert_fits(pcastream.fit(source, **options), X)

@@ -1,8 +1,9 @@
 """A node as a shard or a column, by whichever convention it follows."""
 
+import math
 from dataclasses import replace
 
-from pcastream.errors import SourceError, SourceNotFoundError, listed, quoted
+from pcastream.errors import Notice, SourceError, SourceNotFoundError, listed, quoted
 from pcastream.sources.conventions import anndata, cf
 from pcastream.sources.conventions.field import coordinate_beside, field_metadata, stored_decoder
 from pcastream.sources.conventions.imported import imported_metadata
@@ -32,29 +33,31 @@ def _choices(group: Node) -> str:
     return f"Give one of its arrays: {listed(arrays, 20)}" if arrays else "It holds no array"
 
 
-def _only_variable(group: Node) -> Node:
-    """The one array of a group that is data. Beside a matrix or a field, 1-D arrays are taken to describe it."""
+def _only_variable(group: Node) -> tuple[Node, list[Notice]]:
+    """The one array of a group that is data. A matrix or a field is preferred to 1-D arrays, with a notice."""
     nodes = {path: node for path in group.arrays() if (node := group.descendant(path))}
     found = [nodes[path] for path in cf.data_variables({path: node.attrs for path, node in nodes.items()})]
     found = [node for node in found if not (node.is_array and node.dims == (node.key,))]
-    if len(found) > 1:
-        found = [node for node in found if not node.is_array or len(node.tensor.shape) > 1]
+    lesser = [node for node in found if len(found) > 1 and node.is_array and len(node.tensor.shape) < 2]
+    found = [node for node in found if node not in lesser]
     if len(found) != 1 or anndata.is_anndata(group):
-        also = ", or name some in `variables`" if len(found) > 1 else ""
+        also = ", or name some in `variables`" if len(found + lesser) > 1 else ""
         raise SourceError(f"{quoted(group.name)} is a group, not an array. {_choices(group)}{also}.")
-    return found[0]
+    others = [node.key for node in lesser if math.prod(node.tensor.shape) > 1]
+    text = "{source:quoted} was read, as the only matrix or field beside {others:listed}. To say so, give that path."
+    return found[0], [Notice("array_chosen", text, source=found[0].name, others=others[:20])] if others else []
 
 
 def _array_shard(node: Node, options: OpenOptions) -> Shard:
+    notices = list[Notice]()
     if anndata.is_anndata(node):
         node = node.child("X") or node
     if not (node.is_array or anndata.is_sparse_matrix(node)):
-        node = _only_variable(node)
+        node, notices = _only_variable(node)
     if anndata.is_sparse_matrix(node):
         return anndata.sparse_shard(node)
-    return DenseShard(
-        node.tensor, options, imported_metadata(node) or anndata.anndata_metadata(node) or field_metadata(node)
-    )
+    metadata = imported_metadata(node) or anndata.anndata_metadata(node) or field_metadata(node)
+    return DenseShard(node.tensor, options, replace(metadata, notices=(*metadata.notices, *notices)))
 
 
 def node_column(node: Node) -> SideColumn | None:

@@ -32,9 +32,10 @@ def write(path, x=X, name="x", **options):
 )
 def test_a_dataset(options):
     write("x.h5", name="a/b/x", **options), write("x.h5", np.arange(120), "w")
-    for source in ("x.h5", "x.h5/a/b/x", "x.h5/a"):
+    for source in ("x.h5/a/b/x", "x.h5/a"):
         assert_fits(pcastream.fit(source, weights="x.h5/w"), X, weights=np.arange(120))
-    assert_fits(pcastream.fit("x.h5", dim=1), X.T)
+    with pytest.warns(UserWarning, match="'x.h5/a/b/x' was read, as the only matrix or field beside 'w'"):
+        assert_fits(pcastream.fit("x.h5", dim=1), X.T)
 
 
 def test_more_files_than_stay_open():
@@ -81,9 +82,10 @@ def test_links_and_virtual_datasets_follow_their_files():
 def test_a_damaged_chunk_names_its_file():
     write("x.h5", chunks=(60, 6), fletcher32=True)
     data = Path("x.h5").read_bytes()
-    Path("x.h5").write_bytes(data.replace(X[70].tobytes(), X[71].tobytes()))
-    with refused("'x.h5' is damaged"):
-        pcastream.fit("x.h5")
+    (path := Path("long" * 30, "x.h5")).parent.mkdir()
+    path.write_bytes(data.replace(X[70].tobytes(), X[71].tobytes()))
+    with refused("long/x.h5' is damaged"):
+        pcastream.fit(path)
 
 
 def cells(dense=False):

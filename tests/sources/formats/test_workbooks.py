@@ -83,6 +83,14 @@ def test_decimal_commas_in_cells_of_text():
     assert_fits(pcastream.fit(write([["a", "b"], ["1,5", 2], *SMALL[1:].tolist()]), decimal=","), SMALL)
 
 
+def test_a_cover_sheet_points_to_the_others():
+    with pd.ExcelWriter("x.xlsx") as book:
+        pd.DataFrame({"About": ["Our survey", "See next"]}).to_excel(book, sheet_name="Cover", index=False)
+        pd.DataFrame(SMALL).to_excel(book, sheet_name="Data")
+    with refused("No numeric column.*sheets 'Cover', 'Data'"):
+        pcastream.fit("x.xlsx")
+
+
 def test_refusals():
     whole = Path(write(SMALL.tolist())).read_bytes()
     Path("cut.xlsx").write_bytes(whole[:-99]), np.savetxt("x.csv", SMALL)

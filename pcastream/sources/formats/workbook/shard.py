@@ -14,7 +14,8 @@ from typing import Any
 import orjson
 
 from pcastream.disk.atomic import storage_errors
-from pcastream.errors import Error, OptionError, SourceError, listed, quoted, require
+from pcastream.errors import Error, Notice, OptionError, SourceError, listed, quoted, require
+from pcastream.rows.schema import Schema
 from pcastream.sources.formats.csv.shard import CsvShard
 from pcastream.sources.formats.workbook.size import held_bytes
 from pcastream.sources.shards.base import OpenOptions
@@ -29,7 +30,15 @@ class WorkbookShard(CsvShard):
     def __init__(self, location: Location, options: OpenOptions) -> None:
         as_written = {"delimiter": ",", "quote": '"', "encoding": "utf-8", "decimal": options.decimal or "."}
         super().__init__(location, replace(options, **as_written))  # type: ignore[arg-type]
-        self._memory = options.memory
+        self._memory, self._sheets = options.memory, list[str]()
+
+    @cached_property
+    def schema(self) -> Schema:
+        schema = super().schema
+        if len(schema.left_out) < schema.width or len(self._sheets) < 2:
+            return schema
+        text = "The workbook has the sheets {sheets:listed}. Choose one with `sheet`."
+        return replace(schema, notices=(*schema.notices, Notice("other_sheets", text, sheets=self._sheets)))
 
     @cached_property
     def _text_file(self) -> Location:
@@ -61,6 +70,7 @@ class WorkbookShard(CsvShard):
 
     def _sheet_among(self, sheets: list[Any], calamine: Any) -> str:
         names, wanted = [sheet.name for sheet in sheets], self._options.sheet
+        self._sheets = names
         if wanted is None:
             shown = (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
             return next((sheet.name for sheet in sheets if (sheet.typ, sheet.visible) == shown), names[0])
