@@ -116,7 +116,7 @@ def test_several_vectors_warn_only_while_all_count():
 
 def test_models_are_exported_only_as_what_they_are():
     cli("fit", store("x.zarr", SMALL))
-    assert ".npz file, or .zarr" in cli_refusal("models", "export", "l.csv")
+    assert "Give an .npz" in cli_refusal("models", "export", "l.csv")
     with refused("local path"):
         pcastream.fit(SMALL).save("ftp://127.0.0.1/m.npz")
     assert [path.name for path in Path().iterdir()] == ["x.zarr"]

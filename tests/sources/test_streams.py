@@ -42,6 +42,8 @@ STREAMS = {
     "records": lambda: iter(FRAME.to_dict("records")),
     "inputs and labels": lambda: ([part, np.zeros(len(part))] for part in parts(X)),
     "named arrays": lambda: ({"v": part, "id": np.arange(len(part))} for part in np.split(X, 4)),
+    "named lists": lambda: ({"v": part.tolist(), "text": ["a"] * len(part)} for part in parts(X)),
+    "records with vectors": lambda: ({"v": row, "id": "a"} for row in X),
     "duckdb": lambda: duckdb.read_parquet(stored()),
     "polars": lambda: pl.scan_parquet(stored()),
     "dataset": lambda: pyarrow.dataset.dataset(stored()),
@@ -86,6 +88,11 @@ def test_a_batch_unlike_the_first():
             pcastream.fit(iter([FRAME, later]))
     with refused("row 1002, column 0"):
         pcastream.fit(iter([X, np.where(np.arange(1000)[:, None] == 2, np.nan, X)]))
+
+
+def test_named_numbers_may_be_columns_or_vectors():
+    with refused("'a', 'b', each with 1,000 numbers, which may be columns or one row's vectors"):
+        pcastream.fit(iter([{"a": X[:, 0], "b": X[:, 1]}] * 3))
 
 
 def test_the_producers_own_error_comes_through():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError, Notice, SourceError, quoted
+from pcastream.errors import DataError, Notice, SourceError, listed, quoted
 from pcastream.rows.arrays import to_array
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
@@ -26,11 +26,29 @@ def _is_tuple_of_arrays(item: Any) -> bool:
     return isinstance(item, list | tuple) and bool(item) and len(getattr(item[0], "shape", ())) > 1
 
 
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
+
+
+def _holds_columns(item: Mapping[Any, Any]) -> bool:
+    """Whether it is a batch with a column under each name. Otherwise it is one record, perhaps with vectors."""
+    if not all(map(_is_sequence, item.values())) or len(lengths := {len(value) for value in item.values()}) != 1:
+        return False
+    if lengths == {0} or any(_is_sequence(first := value[0]) or isinstance(first, str) for value in item.values()):
+        return True
+    raise DataError(
+        f"A batch has {listed(item)}, each with {lengths.pop():,} numbers, which may be columns or one row's vectors. "
+        "Give columns as a data frame, and one row in a list."
+    )
+
+
 def _as_table(columns: Mapping[Any, Any]) -> Any:
     """A batch of named arrays, as a DataLoader collates records. A matrix is a column of vectors."""
     import pyarrow as pa
 
     def column(values: Any) -> Any:
+        if isinstance(values, list | tuple) and not (values and hasattr(values[0], "shape")):
+            return pa.array(values)
         if (array := to_array(values)).ndim < 2:
             return pa.array(array)
         return pa.FixedSizeListArray.from_arrays(array.ravel(), math.prod(array.shape[1:]))
@@ -70,7 +88,7 @@ class StreamShard(Shard):
             self._number += 1
             if _is_tuple_of_arrays(item):
                 self._notices, item = (_REST_LEFT_OUT,) if len(item) > 1 else (), item[0]
-            elif isinstance(item, Mapping) and any(len(getattr(one, "shape", ())) > 1 for one in item.values()):
+            elif isinstance(item, Mapping) and _holds_columns(item):
                 item = _as_table(item)
             elif len(getattr(item, "shape", ())) == 1 and not is_sparse(item):
                 item = to_array(item)[None]  # one row
