@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from pcastream.errors import Notice
 from pcastream.rows.batch import LABELS, WEIGHTS, Batch
-from pcastream.rows.memory import Rows
 from pcastream.rows.schema import VECTOR_ELEMENT, Schema
-from pcastream.rows.variables import Variables
 from pcastream.stats.values import BadValueError, find_missing, is_sparse
+
+if TYPE_CHECKING:
+    from pcastream.rows.memory import Rows
+    from pcastream.rows.variables import Variables
 
 DROPPED = Notice("rows_dropped", "Rows dropped for a missing value: {count:,}.")
 FILLED = Notice("values_filled", "Missing values filled with their column's mean: {count:,}.")
@@ -87,7 +89,7 @@ def mark_missing(markers: list[float], values: Any) -> Any:
     return type(values)((marked, values.indices, values.indptr), values.shape) if is_sparse(values) else marked
 
 
-def fillable(variables: Variables, missing: str) -> tuple[str, ...]:
+def fillable(variables: "Variables", missing: str) -> tuple[str, ...]:
     """The columns that new rows may lack altogether."""
     return () if missing in ("error", "drop") else tuple(variables.columns or ())
 
@@ -105,7 +107,7 @@ def filled_notice(filled: list[str], total: int) -> Notice:
     return Notice("columns_filled", text, count=len(filled), total=total, columns=filled[:_NAMES_IN_A_NOTICE])
 
 
-def completed(rows: Rows, variables: Variables, missing: str) -> Rows:
+def completed(rows: "Rows", variables: "Variables", missing: str) -> "Rows":
     """Records, with a gap in each column that may be filled and that they all lack. The schema has the notice."""
     if not (rows.named and (filled := columns_to_fill(fillable(variables, missing), rows.schema))):
         return rows
