@@ -234,6 +234,8 @@ class ModelStore:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             earlier = json.loads(self._sample_pointer(state.id).read_bytes())
             own = earlier.pop("of_other_names", {})
+            if json.dumps(own.get(name, earlier)) == json.dumps(about):
+                return  # which spares a repeated fit the reading of every name
             others = {other: own.get(other, earlier) for other in self.names_of(state.id) if other != name}
             about["of_other_names"] = others
         with atomic_file(self._sample_pointer(state.id), durable=False) as file:
