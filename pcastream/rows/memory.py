@@ -39,7 +39,9 @@ def as_one_row(rows: Any, variables: Variables) -> Any:
 
 def plain_numbers(frame: Any, variables: Variables) -> "Array | None":
     """The model's variables from a small pandas frame, if nothing about them calls for opening it as a source."""
-    if not is_a(frame, "pandas", "DataFrame") or not 0 < frame.size <= _SMALL_FRAME or variables.na or variables.grid:
+    if not is_a(frame, "pandas", "DataFrame") or not 0 < frame.size <= _SMALL_FRAME:
+        return None
+    if variables.na or variables.grid or variables.grouping:  # these need the columns' own types, or other columns
         return None
     names = frame.columns.tolist()
     try:

@@ -31,7 +31,7 @@ def most_factor_rows(q: int) -> int:
 
 def band_bytes(rows: int) -> int:
     """The memory of a sweep over a factor."""
-    return 8 * 4 * max(_BAND_CELLS, _LEAST_BAND * rows)
+    return 8 * 4 * max(_BAND_CELLS, _LEAST_BAND * rows, rows * rows // 2)
 
 
 def _sum_of_products(bands: Iterable[Array], rows: int) -> Array:
@@ -183,7 +183,8 @@ class FactorSums(DiagonalSums):
         varying = factors * (self.squares[:p] > 0)
         # An offset adds only its square to a variance.
         is_shifted = bool((np.abs(offset[:p]) > 1e-12 * np.sqrt(self.squares[:p] / self.weight)).any())
-        width = min(p, max(_LEAST_BAND, _BAND_CELLS // rows))
+        # A band of many rows is wide, or adding its n×n product would take as long as making it.
+        width = -(-p // -(-p // max(_LEAST_BAND, _BAND_CELLS // rows, 2 * rows)))
         buffer, scales = np.empty((rows + 1) * width), (varying != 1).any()
         for start in range(0, p, width):
             columns = slice(start, min(p, start + width))
@@ -207,7 +208,7 @@ class FactorSums(DiagonalSums):
         if len(parts) < len(self.parts) or (factors != factors[0]).any():
             return None
         shift, total = np.rint(self.mean[:p]).astype(np.float32), np.zeros((self.rows, self.rows))
-        for start in range(0, p, width := 4 * _LEAST_BAND):
+        for start in range(0, p, width := max(4 * _LEAST_BAND, self.rows)):
             columns = slice(start, min(p, start + width))
             band = np.concatenate([part.values[:, columns] for part in parts], dtype=np.float32)
             band -= shift[columns]

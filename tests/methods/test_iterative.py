@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 
 import pcastream
-from helpers import assert_close, cli, refused, store, tolerates
+from helpers import assert_close, assert_fits, cli, refused, store, tolerates
 
 
 def wide(n=60, p=900, offset=5.0):
@@ -57,6 +57,8 @@ def test_any_layout_gives_the_singular_values(chunks, offset, tmp_path, either_w
         {"missing": "mean", "scale": True},
         {"missing": "drop"},
         {"exclude": "10:500"},
+        {"where": "row > 20 and not row in (30, 41)", "scale": True},
+        {"transform": "snv"},
     ],
     ids=lambda options: next(iter(options)),
 )
@@ -102,6 +104,14 @@ def test_sparse_rows_with_more_tied_eigenvalues_than_a_narrow_block_shows(ties, 
     x = sparse.vstack([sign * sparse.diags_array(spreads) for sign in (1, -1)], "csr")
     model = pcastream.fit(x, method="iterative", k=k)
     np.testing.assert_allclose(model.eigenvalues, 2 * spreads[:k] ** 2 / 1399, rtol=1e-9)
+
+
+@tolerates("Eigenvalues")
+def test_anomalies_by_bands_of_columns(either_way, tmp_path):
+    x, groups = wide(), np.arange(60) % 4
+    anomalies = x - np.array([x[groups == group].mean(0) for group in groups])
+    model = pcastream.fit(store(tmp_path / "x.zarr", x, (60, 100)), method="iterative", k=3, center_by=groups)
+    assert_fits(model, anomalies, 1e-6, leading=True)
 
 
 def test_tiny_sparse_values_do_not_pass_for_a_constant(rng):

@@ -36,6 +36,8 @@ _VECTORS_OF_P = 16  # the diagonal sums, and their temporaries in a merge
 class FactorReducer(SumsReducer):
     """Keeps the rows, in their own type. It multiplies nothing, so it has no use for its kernel."""
 
+    lasting: bool = False  # whether a batch may be held as it is, being a view of the caller's own rows at most
+
     @property
     def sample_width(self) -> int:
         """Few rows of very wide data would fit in a sample, so a fit takes only their positions, for `FactorMethod`."""
@@ -45,14 +47,15 @@ class FactorReducer(SumsReducer):
         values, numbers, clock, extras = [], [], [], defaultdict[str, list[Array]](list)
         rows, counts = 0, Counter[Notice]()
         for batch in batches:
-            batch = self._usable(replace(batch, values=np.array(dense(batch.values), order="K")))
+            batch = self._usable(replace(batch, values=np.array(dense(batch.values), copy=not self.lasting or None)))
             values.append(batch.values)
             numbers.append(batch.row_numbers)
             clock.append(rows + batch.clock[0])
             for name in batch.extras.keys() & {WEIGHTS, LABELS, GROUPS}:
                 extras[name].append(shortened(batch.extras[name]) if name == LABELS else batch.extras[name])
             rows, counts = rows + batch.clock[1], counts + batch.counts
-        whole = Batch(concatenated(values), {name: concatenated(parts) for name, parts in extras.items()})
+        joined_values = np.concatenate(values) if self.lasting else concatenated(values)  # the rows' one copy
+        whole = Batch(joined_values, {name: concatenated(parts) for name, parts in extras.items()})
         del values
         x, w, row_numbers, fading = whole.values, whole.weights, concatenated(numbers), None
         if half_life := self.settings.half_life:
@@ -100,11 +103,10 @@ class FactorMethod(CovarianceMethod):
         if inputs.variables.p <= MOST_VARIABLES or not isinstance(options.k, int) or options.targets is not None:
             return True  # an iterative fit is no choice here
         try:
-            return method.most_rows <= (_MOST_SPARSE_ROWS if method._is_sparse else MOST_GRAM_ROWS) and bool(
-                method.plan()
-            )
+            method.plan()
         except LimitError:
             return False
+        return method.most_rows <= (_MOST_SPARSE_ROWS if method._is_sparse else MOST_GRAM_ROWS)
 
     @cached_property
     def most_rows(self) -> int | None:
@@ -126,7 +128,8 @@ class FactorMethod(CovarianceMethod):
         return replace(sample, rows=np.pad(scores, ((0, 0), (0, state.k - scores.shape[1]))), projected=True)
 
     def _reducer(self, variables: Variables) -> SumsReducer:
-        return FactorReducer(**vars(self._plain_reducer(variables)))
+        lasting = all(shard.in_memory for shard in self.inputs.source.shards)
+        return FactorReducer(**vars(self._plain_reducer(variables)), lasting=lasting)
 
     def _needs(self) -> MemoryNeeds:
         inputs, rows, reducer = self.inputs, self.most_rows or 1, self._reducer(self.inputs.variables)

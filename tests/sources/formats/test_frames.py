@@ -61,6 +61,13 @@ def test_a_model_does_not_change_with_the_frame_that_it_was_fitted_to():
     assert_fits(model.refit(k=3), x)
 
 
+def test_a_few_rows_are_centred_on_their_groups():
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(group=np.arange(40) % 3)
+    model = pcastream.fit(frame, center_by="group")
+    anomalies = frame[list("abcd")] - frame.groupby("group").transform("mean")
+    assert_close(model.project(frame[:2]), anomalies[:2] @ model.components.T)
+
+
 def test_a_few_rows_are_matched_by_name_and_refused_by_their_place():
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = pcastream.fit(frame, targets="b")
