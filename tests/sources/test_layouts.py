@@ -227,3 +227,14 @@ def test_scores_come_back_in_the_axes_of_the_observations():
     stored, *others = xr.open_zarr("s.zarr", consolidated=False).scores, model.project(field)
     for scores in (stored, *others, *(table.to_xarray().to_dataarray("component") for table in tables)):
         assert_close(scores.sel(member=["a", "b", "c"], time=TIMES).transpose("member", "time", "component"), due)
+
+
+@tolerates("Rows left out", "Rows that")
+def test_rows_are_chosen_and_grouped_in_each_layout():
+    write_partitions("csv")
+    assert_fits(pcastream.fit("table", where="site == 'south' and year < 2021"), FRAME[30:60])
+    assert_fits(pcastream.fit("table", center_by="site"), FRAME - FRAME.groupby(KEYED.site).transform("mean"))
+    assert_fits(pcastream.fit(GENES, dim=1, where="index not in ('s', 't')"), GENES.T[2:])
+    field = ensemble()
+    rows = field.sel(member="b").transpose("time", ...)[:9].to_numpy().reshape(9, 6)
+    assert_fits(pcastream.fit(field, dim="member,time", where="member == 'b' and time.day < 10"), rows)

@@ -5,14 +5,14 @@ Where the batches can be found cheaply and decoded alone, each task reads its ow
 
 import struct
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pcastream.errors import Error, quoted
+from pcastream.errors import quoted
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
 from pcastream.sources.formats.arrow_ipc import StoredBatch, decoded_bytes, stored_batches, unpacked_bytes
@@ -34,16 +34,6 @@ class _Head(NamedTuple):
     batch_bytes: int
     cell_bytes: list[float]  # for each field
     rows: int | None  # of the file, if it is all in its head
-
-
-@contextmanager
-def _reading(file: File) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except (pa.ArrowException, OSError, EOFError, ValueError, AttributeError) as error:
-        raise file.damaged(error) from error
 
 
 def _checked(batch: Any, fields: list[int] | None) -> Any:
@@ -70,7 +60,7 @@ class _BatchReader:
     def __call__(self, stored: list[StoredBatch], first_row: int, start: int) -> Iterator[Batch]:
         """The rows of these batches, the first of which begins at `first_row`, from row `start` on."""
         fields, name = self.table.needed(self.selection), quoted(self.file.location.name)
-        with _reading(self.file):
+        with self.file.decoding():
             messages = (pa.ipc.read_message(pa.py_buffer(self.file.read(one.offset, one.size))) for one in stored)
             batches = [_checked(pa.ipc.read_record_batch(message, self.arrow_schema), fields) for message in messages]
             if len(batches) > 1 and fields:  # short ones would each cost the same calls as a long one
@@ -111,7 +101,7 @@ class ArrowFileShard(FileShard):
     def _batches(self, fields: list[int] | None = None) -> Iterator[Any]:
         """Of all the fields, an empty batch comes first, so that even a file without rows shows its columns."""
         file, location = File.at(self.location), self.location
-        with _reading(file):
+        with file.decoding():
             if isinstance(location, Upload):
                 check_unpacked(location, unpacked_bytes(location.data))
             # Arrow reads a file of its own without the GIL.

@@ -3,12 +3,10 @@
 import io
 import threading
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 
-from pcastream.errors import Error, SourceError, quoted
+from pcastream.errors import SourceError, quoted
 from pcastream.rows.arrays import plain
 from pcastream.sources.conventions.flat import Entry, FlatNode
 from pcastream.sources.conventions.node import Node
@@ -23,19 +21,9 @@ _STEP = 1 << 20
 _MOST_CURSORS = 64
 
 
-@contextmanager
-def _reading(file: File) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:  # zipfile and each decompressor fail in their own ways
-        raise file.damaged(error) from error
-
-
 def open_zip(file: File) -> zipfile.ZipFile:
     """It holds no file descriptor, so that there may be any number of shards."""
-    with _reading(file):
+    with file.decoding():
         archive = zipfile.ZipFile(io.BufferedReader(RangeReader(file.location), 1 << 14))
     check_unpacked(file.location, sum(info.file_size for info in archive.infolist()))
     return archive
@@ -61,7 +49,7 @@ class _Zipped(Location):
 
     def read(self, key: str = "", start: int = 0, length: int | None = None) -> Any:
         stop = self._info.file_size if length is None else min(self._info.file_size, start + length)
-        with _reading(self._file):
+        with self._file.decoding():
             cursor, data = self._cursor_before(start), buffer(stop - start)
             while cursor.tell() < start and cursor.read(min(_STEP, start - cursor.tell())):
                 pass

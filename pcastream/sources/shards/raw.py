@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcastream.disk.hashing import digest
-from pcastream.errors import Notice, SourceError, SourceNotFoundError, quoted
+from pcastream.errors import Error, Notice, SourceError, SourceNotFoundError, quoted
 from pcastream.sources.shards.tensor import Box, Tensor, spans
 from pcastream.sources.storage.location import FileInfo, Location, is_visible
 from pcastream.sources.storage.remembering import Fetch
@@ -39,6 +40,16 @@ class File(NamedTuple):
 
     def damaged(self, cause: object) -> SourceError:
         return SourceError(f"{quoted(self.location.name)} is damaged: {str(cause)[:160]}. Copy or write it again.")
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """A library's failure in the block counts as damage. Each decoder and decompressor fails in its own ways."""
+        try:
+            yield
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise self.damaged(error) from error
 
 
 class FileTensor(Tensor):
