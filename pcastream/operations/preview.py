@@ -94,6 +94,8 @@ def preview_model(store: ModelStore, model: str | None, *, shows_rows: bool) -> 
     settings = {name: it for name, it in plain_settings(state.settings).items() if it != declared[name].default}
     if state.settings.column_weights is not None:
         settings["column_weights"] = True
+    if grouping := state.variables.grouping:
+        settings["center_by"] = grouping.name or True
     return model_shape(state, None) | {
         "names": store.names_of(state.id),
         "targets": state.variables.targets,
@@ -117,5 +119,8 @@ def _about_the_rows(sample: Sample, state: ModelState) -> dict[str, Any]:
         options = {
             name: it for name, it in (fit["options"] | now).items() if name == "source" or it != declared[name].default
         }
+        for name in ("transform", "dim"):  # a query string has these as one text
+            if isinstance(options.get(name), list):
+                options[name] = ",".join(map(str, options[name]))
         fit = fit | {"options": options}
     return {"label": sample.label, "fit": fit, "updates": notes.get("updates"), "warnings": notes.get("warnings", [])}

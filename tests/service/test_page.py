@@ -138,8 +138,9 @@ def test_a_field_from_netcdf_and_a_sheet_of_a_workbook(page, table, tmp_path):
     coords = {"time": pd.date_range("2000-01-01", periods=30, freq="MS"), "lat": [0, 60], "lon": [0, 10, 20]}
     field = xarray.DataArray(correlated(30, 6).reshape(30, 2, 3), coords, name="sst")
     field.to_netcdf(path := tmp_path / "sea.nc")
-    fit(page, path, k=2, column_weights="coslat")
-    expect(page.locator("#about")).to_contain_text("30 rows, 6 cells of 2 lat")
+    fit(page, path, k=2, column_weights="coslat", region="lon < 15", center_by="time.month")
+    expect(page.locator("#about")).to_contain_text("30 rows, 4 cells of 2 lat")
+    assert len(pd.read_csv(downloaded(page, "Download scores"))) == 30
     expect(page.get_by_role("img", name="Covariance, in the field's units")).to_be_visible()
     expect(page.locator("#scores .name").first).to_have_text(re.compile(r"^200\d-\d\d-01$"))
 
@@ -149,6 +150,31 @@ def test_a_field_from_netcdf_and_a_sheet_of_a_workbook(page, table, tmp_path):
     fit(page, path, sheet="all", label="kind")
     expect(page.locator("#about")).to_contain_text("150 rows, 5 variables")
     assert list(pd.read_csv(downloaded(page, "Download scores"))["kind"]) == list(table["kind"])
+
+
+def test_rows_are_prepared_under_more_options(page, table, tmp_path):
+    table = table[["kind"]].join(np.exp(table[VARIABLES] / 20))
+    table.to_csv(path := tmp_path / "counts.csv", index=False)
+    fit(page, path, k=2, where="row >= 10 and kind != 'none'", transform="log", center_by="kind")
+    expect(page.locator("#about")).to_contain_text("140 rows, 4 variables · Transform: 'log' · Centre by group: 'kind'")
+    logs = np.log(table[VARIABLES])
+    anomalies = logs - logs[10:].groupby(table["kind"]).mean().loc[table["kind"]].to_numpy()
+    scores = np.abs(anomalies @ np.linalg.eigh(anomalies[10:].cov())[1][:, -1])
+    assert_close(pd.read_csv(downloaded(page, "Download scores"))["PC1"].abs(), scores)
+
+    page.get_by_label("Paste rows").fill(table[70:72].rename(columns={"kind": "sort"}).to_csv(index=False))
+    press(page, "Project")
+    expect(page.locator("#rows-error")).to_contain_text("the rows lack 'kind'")
+    page.locator("#rows-form").get_by_label("Centre by group").fill("sort")
+    press(page, "Project")
+    assert_shown(table_in(page, "#projected")["PC1"].str.lstrip("-"), scores[70:72])
+
+    table.loc[::7, "a"] = np.nan
+    table.to_csv(path := tmp_path / "gaps.csv", index=False)
+    fit(page, path, missing="pairwise", k=1)
+    eigenvalues = np.linalg.eigvalsh(table[VARIABLES].cov()).clip(0)
+    expect(page.locator("#summary")).to_contain_text(f"{eigenvalues[-1] / eigenvalues.sum():.1%}")
+    expect(page.locator("#warnings")).to_contain_text("22 missing values")
 
 
 def test_a_model_that_a_program_stored_knows_its_data(server, page, table):

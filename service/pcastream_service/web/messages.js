@@ -10,6 +10,7 @@ const WARNINGS = {
     reason === "row names" || !columns.length ? null : `Left out of the components (${reason}): ${listed(columns)}.`,
   rows_dropped: ({ count }) => `Left out for a missing value: ${some(count, "row")}. Downloads list them, with empty scores.`,
   values_filled: ({ count }) => `Filled with their column's mean: ${some(count, "missing value")}.`,
+  values_missing: ({ count }) => `Left out pair by pair: ${some(count, "missing value")}. Scores use the values expected there.`,
   no_header: () => "The first line was read as data. If it names the columns, set `header` to Yes.",
   header_of_numbers: ({ line }) => `Line ${line} was read as the columns' names. If it is data, set \`header\` to No.`,
   dashes: ({ line }) => `Line ${line} has only dashes. If they are units, set \`skip_rows\` to ${line} and \`header\` to No.`,

@@ -3,8 +3,8 @@
 import { askAbout } from "../api.js";
 import { byId, html } from "../dom.js";
 import { downloadRows } from "../downloads.js";
-import { chosenOptions, inWords, setOptions } from "../fields.js";
-import { rowName } from "../format.js";
+import { chosenOptions, inWords, readingOptions, setOptions } from "../fields.js";
+import { quoted, rowName } from "../format.js";
 import { clearErrors, reporting } from "../messages.js";
 import { pastedRows } from "../paste.js";
 import { Picker } from "../picker.js";
@@ -39,9 +39,9 @@ function setRows(newRows) {
   showScores(view);
 }
 
-// The fields start as the fit's. A paste has its own layout, so it takes from the fit only how numbers are written.
+// The fields start as the fit's. A paste has its own layout, so of the fit's it takes only how numbers are written.
 function reading() {
-  const applies = ([name, value]) => picker.name || ["decimal", "na"].includes(name) || value !== String(view.state.options[name]);
+  const applies = ([name, value]) => picker.name || ["decimal", "na", "center_by"].includes(name) || value !== String(view.state.options[name]);
   return Object.fromEntries(Object.entries(chosenOptions("rows-reading")).filter(applies));
 }
 
@@ -80,12 +80,20 @@ async function project({ scroll }) {
   if (scroll) byId("verdict").scrollIntoView({ block: "nearest" });
 }
 
+function prepareFor({ model: { columns, settings: { center_by: group } }, state }) {
+  setOptions(readingOptions(state.options), "rows-reading");
+  const isNamed = typeof group === "string";
+  byId("rows").placeholder = columns ? [...(isNamed ? [group] : []), ...columns.slice(0, 12)].join(",") : "";
+  byId("rows-group").hidden = !group;
+  const where = isNamed ? `as ${quoted(group)}, so paste a header too` : "under “How to read them”";
+  byId("rows-about").textContent = group ? `Each row is centred on its group's mean. Give the group ${where}.` : "";
+}
+
 export function showNewRows(shown) {
-  if (shown !== view) setOptions(shown.state.options, "rows-reading");
+  if (shown !== view) prepareFor(shown);
   const isTurned = shown === view && rotate !== shown.rotation.rotate;
   [view, rotate] = [shown, shown.rotation.rotate];
   if (isTurned && (view.newRows || byId("rows-working").hasChildNodes())) reporting("rows-error", () => project({ scroll: false }))();
-  byId("rows").placeholder = view.model.columns?.slice(0, 12).join(",") ?? "";
   describeReading();
   showVerdict(view);
 }

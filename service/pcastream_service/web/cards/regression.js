@@ -14,9 +14,10 @@ export async function showRegression(view) {
   for (const id of ["regression", "regression-about"]) byId(id).replaceChildren();
   try {
     const { k, columns, targets, coefficients, intercept, r2 } = await view.get("regression");
+    const units = view.model.settings.transform ? "transformed" : "data's own";
     const fits = targets.map((target, i) => `${short(r2[i])} for ${quoted(target)}`).join(", ");
     byId("regression-about").textContent =
-      `On ${some(k, "component")}, R² is ${fits}. The coefficients are in the data's own units. New rows and downloads get predictions.`;
+      `On ${some(k, "component")}, R² is ${fits}. The coefficients are in the ${units} units. New rows and downloads get predictions.`;
     const rows = coefficients[0].map((_, i) => [columns?.[i] ?? `Variable ${i}`, ...coefficients.map((one) => one[i])]);
     showTable(byId("regression"), ["Variable", ...targets], [["(intercept)", ...intercept], ...rows]);
   } catch (error) {

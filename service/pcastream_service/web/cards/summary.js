@@ -50,7 +50,7 @@ function naming({ id, savedAs, state: { name, from }, model: { names } }) {
 function showActions(view) {
   const { model, savedAs, state } = view;
   const scores = async () => {
-    const extras = { label: model.sample?.label, predict: model.targets.length > 0 };
+    const extras = { label: model.sample?.label, center_by: state.options.center_by, predict: model.targets.length > 0 };
     await downloadRows(view, "scores", await fittedData(view), { model: view.id, ...readingOptions(state.options), ...view.rotation, ...extras });
   };
   byId("rotate").checked = Boolean(view.rotation.rotate);
