@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cores, fits, growing, http_load, latency, shapes, soak, wide
+from benchmarks import cores, fits, growing, http_load, latency, preparing, shapes, soak, wide
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
     "growing": growing.suite,
     "wide": wide.suite,
     "latency": latency.suite,
+    "preparing": preparing.suite,
     "http": http_load.suite,
     "soak": soak.suite,
 }

@@ -3,11 +3,8 @@
 import asyncio
 import os
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 from unittest.mock import patch
 
 import httpx
@@ -20,7 +17,7 @@ from obstore.store import S3Store
 
 import pcastream
 from benchmarks.servers import running
-from benchmarks.timing import Bench, table
+from benchmarks.timing import Bench, medians, table
 from pcastream.model.public import state_of
 from pcastream.operations.environment import Environment
 from pcastream.operations.project import write_projection
@@ -74,17 +71,6 @@ def _download(bucket: Path, name: str) -> None:
     asyncio.run(everything())
 
 
-def _medians(rounds: int, **calls: Callable[[], object]) -> dict[str, float]:
-    """They take turns, after a round that is not counted."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + 1):
-        for name, call in calls.items():
-            started = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - started)
-    return {name: median(found[1:]) for name, found in times.items()}
-
-
 def _bucket(bench: Bench) -> Path:
     if not ((bucket := bench.folder / "latency" / "bucket") / "x.npy").exists():
         _write(bucket)
@@ -107,7 +93,7 @@ def object_store(bench: Bench, sources: dict[str, str] = SOURCES) -> None:
             url, before = f"s3://{bucket.name}/{name}", requests()
             pcastream.fit(url, k=32)
             asked = requests() - before
-            found = _medians(
+            found = medians(
                 bench.rounds,
                 download=partial(_download, bucket, name),
                 local_fit=partial(pcastream.fit, bucket / name, k=32),
@@ -126,7 +112,7 @@ def small_shards(bench: Bench) -> None:
     bucket, x, rows = _bucket(bench), _rows(), []
     for label, name in SOURCES.items():
         if label.startswith("Parquet"):
-            found = _medians(
+            found = medians(
                 bench.rounds,
                 read=lambda name=name: ds.dataset(bucket / name).to_table(),
                 kernel=partial(pcastream.fit, x, k=32),

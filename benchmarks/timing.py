@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -70,3 +72,14 @@ def _summary(runs: list[dict]) -> Result:
 def table(title: str, header: list[str], rows: list[list]) -> None:
     lines = [header, ["---"] * len(header), *([f"{c:.2f}" if isinstance(c, float) else c for c in row] for row in rows)]
     print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
+
+
+def medians(rounds: int, **calls: Callable[[], object]) -> dict[str, float]:
+    """The seconds of each call, in this process. They take turns, after a round that is not counted."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - started)
+    return {name: median(found[1:]) for name, found in times.items()}
