@@ -13,6 +13,7 @@ from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outco
 from pcastream.operations.fit_cache import FitCache
 from pcastream.operations.fit_setup import FitSetup
 from pcastream.operations.labels import finished_sample
+from pcastream.operations.small_fit import fit_small_array
 from pcastream.options import FitOptions
 from pcastream.rows.land import LAND
 from pcastream.sources.source import Source
@@ -20,6 +21,8 @@ from pcastream.sources.storage.memory import memory_limit
 
 
 def fit_source(data: Any, options: Mapping[str, Any], env: Environment) -> Outcome:
+    if outcome := fit_small_array(data, options, env):
+        return outcome
     setup = FitSetup(data, FitOptions.parse(options), env.paths)
     source, cache = setup.source, _cache_for(setup, env)
     if hit := cache and cache.find():
