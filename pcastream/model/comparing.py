@@ -14,7 +14,6 @@ from pcastream.stats.analysis import covariance_with
 from pcastream.stats.rotation import principal_angles, procrustes
 
 _POOR_AGREEMENT = 0.9
-_OF_THE_ROWS = ("transform",)  # the settings that change what a variable is
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,8 @@ def compare(a: ModelState, b: ModelState, k: int | None) -> tuple[Comparison, li
         captured = along_a / along_b if along_b else None
     else:
         notices.append(Notice("captured_unknown", "`captured` is null: it needs b's full sums, and b is iterative."))
-    shift = np.linalg.norm(_mean_difference(b, a, order) * a.factors) / a.spectrum.total**0.5
+    shares, differences = _mean_differences(b, a, order)
+    shift = (shares @ ((differences * a.factors) ** 2).sum(1) / a.spectrum.total) ** 0.5
     return Comparison(np.degrees(principal_angles(axes_a, axes_b)), captured, float(shift)), notices
 
 
@@ -78,7 +78,9 @@ def alignment(state: ModelState, former: ModelState, k: int, *, whiten: bool) ->
         explained = (cross[spreads > 0] / spreads[spreads > 0, None]) ** 2
         total_before = max(float(explained.sum()), float(former.significant[:k] @ scales_before**2))
 
-    mean, mean_before = np.zeros(k), weights_before @ _mean_difference(state, former, order)
+    shares, differences = _mean_differences(state, former, order)
+    mean, mean_before = np.zeros(k), shares @ (moved := differences @ weights_before.T)
+    total_before += float(shares @ ((moved - mean_before) ** 2).sum(1))  # one shift cannot follow every group
     if not former.settings.center:
         mean_before += weights_before @ former.sums.mean[: former.p]
     if not state.settings.center:  # its moments are about zero, so the means come out of them here
@@ -101,21 +103,33 @@ def _variance_along(state: ModelState, weights: Array, order: Array) -> float:
     return float((covariance * weights).sum())
 
 
-def _mean_difference(state: ModelState, other: ModelState, order: Array) -> Array:
-    """In the order of `other`. The shifts are subtracted first, which keeps the digits of large means."""
-    mine, theirs = state.sums, other.sums
-    return (mine.shift[order] - theirs.shift[: other.p]) + (mine.offset[order] - theirs.offset[: other.p])
+def _mean_differences(state: ModelState, other: ModelState, order: Array) -> tuple[Array, Array]:
+    """For each group that both have, or for all the rows: its share of `state`, and its mean less that in `other`.
+
+    The shifts are subtracted first, which keeps the digits of large means.
+    """
+    mine, theirs = state.variables.group_means, other.variables.group_means
+    if not (mine and theirs):
+        a, b, p = state.sums, other.sums, other.p
+        return np.ones(1), ((a.shift[order] - b.shift[:p]) + (a.offset[order] - b.offset[:p]))[None]
+    if not (shared := [name for name in mine.index if name in theirs.index]):
+        raise DataError("The models' `center_by` have no group in common. Fit them on the same groups.")
+    own, others = ([means.index[name] for name in shared] for means in (mine, theirs))
+    shifts, offsets = (
+        mine.shift[own][:, order] - theirs.shift[others],
+        mine.offset[own][:, order] - theirs.offset[others],
+    )
+    return mine.weight[own] / mine.weight[own].sum(), shifts + offsets
 
 
 def _places_in(state: ModelState, other: ModelState) -> Array:
     """For each variable of `other`, its place among those of `state`."""
-    for name in _OF_THE_ROWS:
-        if getattr(state.settings, name, None) != getattr(other.settings, name, None):
+    for name, differs in (
+        ("transform", state.settings.transform != other.settings.transform),
+        ("center_by", bool(state.variables.grouping) != bool(other.variables.grouping)),
+    ):
+        if differs:
             raise OptionError(f"The models differ in `{name}`, so their variables are not the same. Fit them alike.")
-    if bool(state.variables.grouping) != bool(other.variables.grouping):
-        raise OptionError(
-            "Only one of the models has `center_by`, so their variables are not the same. Fit them alike."
-        )
     mine, theirs = _keys(state.variables, other.variables)
     if mine == theirs:
         return np.arange(state.p)

@@ -20,7 +20,7 @@ _VERSION = 1  # of the graph's inputs, outputs and metadata
 _OPSET, _IR_VERSION = 20, 9  # the first whose IsNaN takes float64 in onnxruntime
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers hold under 2 GiB
 # A setting that is not listed is refused unless it has its default, so a new one cannot be left out unawares.
-_EXPRESSED = ("center", "scale", "half_life", "precision", "missing")
+_EXPRESSED = ("center", "scale", "half_life", "precision", "missing", "transform")
 
 
 class _Graph:
@@ -51,7 +51,11 @@ class _Graph:
         return self("Div", x, self("Where", self("Equal", sizes, 0.0), 1.0, sizes))
 
     def unit_rows(self, x: str) -> str:
+        x = self.over(x, self("ReduceMax", self("Abs", x), [1]))  # so that the squares neither overflow nor underflow
         return self.over(x, self("Sqrt", self.row_sums(self("Mul", x, x))))
+
+    def zero_at(self, gaps: str | None, x: str) -> str:
+        return self("Where", gaps, 0.0, x) if gaps else x
 
     def code(self, dtype: Any) -> int:
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -92,9 +96,9 @@ def _check_expressible(projector: Projector, dtype: "np.dtype[Any]") -> None:
     for name, value in plain_settings(state.settings).items():
         is_known = name in _EXPRESSED and (name != "missing" or value in ("error", "drop", "mean"))
         if not is_known and value != ModelSettings.declared()[name].default:
-            raise OptionError(f"ONNX cannot express this model's `{name}`. Export it as .npz, or fit without that.")
+            raise OptionError(f"ONNX cannot express `{name}` {value}. Export the model as .npz, or fit without that.")
     if state.variables.grouping:
-        raise OptionError("ONNX cannot express this model's `center_by`. Export it as .npz, or fit without that.")
+        raise OptionError("The graph's one input has no group for `center_by`. Export the model as .npz instead.")
     if (projector.k + 6) * state.p * dtype.itemsize > _MOST_BYTES:
         raise LimitError("An ONNX file holds under 2 GiB, and these components take more. Give a smaller `k`.")
     # Against the spread of the rows: float32's rounding of a value, and the room for a score's square.
@@ -109,11 +113,34 @@ def _centred(graph: _Graph, state: ModelState, x: str) -> str:
     for marker in numeric_markers(state.variables.na):
         x = graph("Where", graph("Equal", x, marker), np.nan, x)
     gaps = graph("IsNaN", x) if state.settings.missing == "mean" else None
+    for step in state.settings.transform:
+        x = _transformed(graph, step, graph.zero_at(gaps, x), gaps, state.p)
     linear_map = state.linear_map
     # In two steps, since one float32 would round a large mean by more than the rows are rounded.
     rough = (linear_map.shift + linear_map.offset).astype(graph.dtype)
     x = graph("Sub", graph("Sub", x, rough), (linear_map.shift - rough) + linear_map.offset)
     return graph("Where", gaps, linear_map.fill - linear_map.offset, x) if gaps else x
+
+
+def _transformed(graph: _Graph, step: str, x: str, gaps: str | None, p: int) -> str:
+    """As in rows/transform.py, which passes over gaps. Here they come as zeros, and may leave as anything."""
+    if step == "l2":
+        return graph.unit_rows(x)
+    if step == "log":
+        return graph("Log", x)
+    if step == "log1p":  # ONNX has none. The ratio gives back what the sum rounds away
+        rounded = graph("Sub", total := graph("Add", x, 1.0), 1.0)
+        return graph(
+            "Where", graph("Equal", rounded, 0.0), x, graph("Mul", graph("Log", total), graph("Div", x, rounded))
+        )
+    assert step == "snv"
+    absent = graph.row_sums(graph("Cast", gaps, to=graph.code(graph.dtype))) if gaps else 0.0
+    count = graph("Max", graph("Sub", float(p), absent), 1.0)
+    for _ in range(2):  # the second takes what rounding left of a large mean
+        x = graph.zero_at(gaps, graph("Sub", x, graph("Div", graph.row_sums(x), count)))
+    freedom = graph("Sub", count, 1.0)
+    is_flat = graph("And", graph("Equal", graph.row_sums(graph("Abs", x)), 0.0), graph("Greater", freedom, 0.0))
+    return graph("Where", is_flat, np.nan, graph("Mul", graph.unit_rows(x), graph("Sqrt", freedom)))
 
 
 def _scores(graph: _Graph, projector: Projector, x: str) -> str:

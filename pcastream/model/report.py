@@ -79,6 +79,7 @@ def _fit(state: ModelState) -> Iterator[str]:
         "Targets": _some(variables.targets),
         "Matrix": matrix if settings.center else f"{matrix} about zero, with no centring",
         "Method": "exact" if state.has_full_sums else f"iterative, to a residual of {state.spectrum.residual:.1e}",
+        "center_by": variables.grouping and (variables.grouping.name or "a group for each row"),
         "column_weights": None if settings.column_weights is None else "one for each variable",
     }
     for name, value in plain_settings(settings).items():

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -24,6 +25,7 @@ from pcastream.workspace.models import Idempotency, ModelStore, Move
 from pcastream.workspace.names import Pointer, checked_name, is_id
 
 _LONGEST_NOTE, _MOST_WARNINGS = 500, 50
+_SIGNATURE = re.compile(r"^(https?://[^?]*)\?.*", re.DOTALL)  # a report is passed around, and a query may grant access
 
 
 class Named(NamedTuple):
@@ -174,7 +176,7 @@ def _shown(value: Any, otherwise: str = "an array") -> str:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str | int | float | os.PathLike) for item in items):
         return otherwise
-    text = ", ".join(map(str, items[:_LONGEST_NOTE]))
+    text = ", ".join(_SIGNATURE.sub(r"\1", str(item)) for item in items[:_LONGEST_NOTE])
     return text if len(text) <= _LONGEST_NOTE else f"{text[:_LONGEST_NOTE]}…"
 
 

@@ -105,6 +105,28 @@ def test_a_poor_alignment_warns_and_an_impossible_one_is_refused():
         old.project(OLD, align=3)
 
 
+def test_under_center_by_each_groups_mean_counts(here):
+    frames = [pd.DataFrame(x, columns=list("abcdefgh")).assign(g=np.arange(len(x)) % 3 // 2) for x in (OLD, NEW)]
+    frames[1]["a"] += 0.3 * frames[1].g
+    frames[0].to_parquet("old.parquet"), frames[1].to_parquet("new.parquet")
+    cli("fit", "old.parquet", "--center-by", "g", "-k", 4, "--name", "old")
+    cli("fit", "new.parquet", "--center-by", "g", "-k", 4)
+    old, new = map(pcastream.Workspace().model, ("old", "default"))
+    moved = (frames[1].groupby("g").mean() - frames[0].groupby("g").mean()).loc[frames[1].g]
+    assert pcastream.compare(old, new).mean_shift == pytest.approx(
+        ((moved**2).sum(axis=1).mean() / old.eigenvalues.sum()) ** 0.5
+    )
+    answer, wanted = cli("project", "new.parquet", "--align", "old"), old.project(frames[1])
+    assert_close(np.mean(answer["scores"], 0), wanted.mean(0))
+    assert answer["agreement"] == pytest.approx(
+        1 - (answer["scores"] - wanted).var(0).sum() / wanted.var(0).sum(), abs=1e-3
+    )
+    with refused("differ in `center_by`"):
+        pcastream.compare(old, pcastream.fit(OLD))
+    with refused("differ in `transform`"):
+        pcastream.compare(pcastream.fit(OLD, transform="l2"), pcastream.fit(OLD))
+
+
 def test_axes_without_variance_are_aligned_too():
     few = pcastream.fit(OLD[:4])
     assert_close(few.project(NEW, align=few), few.project(NEW))

@@ -42,6 +42,36 @@ def test_gaps_and_their_markers(missing, center):
     assert_close(run(x), model.project(x), 1e-6)
 
 
+@pytest.mark.parametrize("missing", ["mean", "drop"])
+@pytest.mark.parametrize("transform", ["l2", "log", "log1p", "snv", "log,snv", "l2,log1p"])
+def test_it_includes_the_transform(transform, missing):
+    x = X * np.geomspace(1e-9, 1e3, len(X), dtype=np.float32)[:, None]
+    x[0, 1], x[1, 1:], x[2] = np.nan, np.nan, np.nan
+    model = pcastream.fit(x, k=3, transform=transform, missing=missing)
+    for dtype, tolerance in (("float32", 2e-5), ("float64", 1e-12)):
+        model.save("m.onnx", dtype=dtype)
+        assert_close(run(x.astype(dtype)), model.project(x), tolerance)
+
+
+@pytest.mark.parametrize(("transform", "x"), [("log1p", X * np.float32(1e-6)), ("l2", X * np.float32(1e30))])
+def test_a_transform_keeps_extreme_values(transform, x):
+    (model := pcastream.fit(x, k=2, transform=transform)).save("m.onnx")
+    assert_close(run(x), model.project(x), 2e-5)
+
+
+@pytest.mark.parametrize(("transform", "row"), [("log", [-1, 1, 2, 3, 4, 5]), ("snv", [2] * 6)])
+def test_a_row_that_project_refuses_gets_no_scores(transform, row):
+    pcastream.fit(X, k=2, transform=transform, missing="mean").save("m.onnx")
+    assert np.isnan(run(np.array([row], np.float32))).all()
+
+
+def test_what_it_cannot_express_is_refused():
+    with refused("`missing` pairwise"):
+        pcastream.fit(X, missing="pairwise").save("m.onnx")
+    with refused("`center_by`"):
+        pcastream.fit(X, center_by=np.arange(200) % 2).save("m.onnx")
+
+
 def test_a_field_goes_in_whole_and_a_table_in_the_models_order():
     field = X.reshape(200, 2, 3).copy()
     field[:, 0, 1] = np.nan

@@ -80,6 +80,11 @@ def _plot_map(panel: Any, grid: Grid, pattern: Array, title: str, kind: str) -> 
     along = [_coordinate(grid, axis) for axis in (columns, rows)]
     mesh = panel.pcolormesh(*along, layer, cmap="RdBu_r", vmin=-limit, vmax=limit, shading="nearest", rasterized=True)
     panel.set(facecolor="#bfbfbf")
+    for set_limits, centres, axis in zip((panel.set_xlim, panel.set_ylim), along, (0, 1), strict=True):
+        if len(used := centres[np.isfinite(layer).any(axis)]) > 1:  # a `region` may be a small part of the grid
+            first, second, last_but_one, last = np.sort(used.astype(float))[[0, 1, -2, -1]]
+            step = min(second - first, last - last_but_one)
+            set_limits(first - step / 2, last + step / 2)
     panel.set_title(title + (", strongest level" if len(layers) > 1 else ""), fontsize=11, loc="left", parse_math=False)
     panel.set_xlabel(short(grid.dims[columns]), parse_math=False)
     panel.set_ylabel(short(grid.dims[rows]), parse_math=False)
