@@ -14,7 +14,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import pcastream
-from helpers import ROOT, assert_close, cli, correlated, store
+from helpers import ROOT, assert_close, cli, correlated, store, tolerates
 from pcastream.sklearn import PCA
 from serving import serving
 
@@ -92,6 +92,15 @@ def test_the_page_on_embeddings():
             exec(code, names)
     assert_close(names["scores"], names["model"].project(rows, normalize=True), 1e-6)
     assert_close(rows @ names["weight"].T + names["bias"], names["model"].project(rows))
+
+
+@tolerates("Eigenvalues")
+def test_the_sliding_window():
+    days, names = correlated(900, 5).reshape(9, 100, 5), {"pcastream": pcastream, "Path": Path}
+    code = next(code for _, code in blocks("docs/growing-data.md") if "window" in code)
+    for day, today in enumerate(days):
+        exec(code, names := names | {"today": today, "date": f"2030-01-0{day + 1}", "baseline": pcastream.fit(days[0])})
+    assert_close(names["window"].eigenvalues, pcastream.fit(np.vstack(days[-7:])).eigenvalues)
 
 
 def test_el_nino():

@@ -116,7 +116,8 @@ def _plot_series(panel: Any, names: Any, scores: Array, is_whole: bool) -> None:
     panel.plot(times[order := np.argsort(times, kind="stable")], scores[order], color=COLOURS[0], **style)
     panel.set_ylabel("Standardised score")
     if times.dtype.kind == "M":
-        panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(panel.xaxis.get_major_locator()))
+        panel.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
         panel.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
 
