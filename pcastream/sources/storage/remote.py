@@ -144,7 +144,12 @@ class RemotePath(Location):
 
     def stat(self) -> FileInfo | None:
         facts = _facts()
-        if self._was_listed and current_replies():
+        if (
+            ("stat", self.name) not in facts
+            and self._was_listed
+            and (replies := current_replies())
+            and replies.reads_headers
+        ):
             (self / "..").children()  # one request tells of a thousand files
         if ("stat", self.name) not in facts:
             facts["stat", self.name] = self._head()

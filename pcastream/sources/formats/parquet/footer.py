@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -34,6 +35,8 @@ from pcastream.stats import Array
 _PARSED_PER_STORED_BYTE = 10
 _LONGEST_UPLOADED_VECTOR = 1 << 21
 _BUFFER = 1 << 16
+_MOST_SHARED = 1 << 16  # columns, whose description may stay in memory after a call
+_EMPTY_CHUNK_BYTES = 1024  # beside a bit or two for each row
 # A writer's usual page and dictionary, each both compressed and not.
 _PAGES = 4 << 20
 
@@ -94,36 +97,80 @@ def _shared_columns(table: TableReader, cell_bytes: tuple[float, ...], leaf_owne
     return Columns(table, table.schema(), cell_bytes, leaf_owners)
 
 
+class _Structure(NamedTuple):
+    """What follows from a file's schema alone."""
+
+    schema: Any
+    fields: tuple[TableColumn, ...]
+    vectors: list[int]
+    cell_bytes: tuple[float, ...]
+    leaf_owners: tuple[int, ...]
+    leaves: dict[int, int]  # a leaf of each field
+
+
+_latest = deque[_Structure](maxlen=1)  # the next shard most likely has the same
+
+
+def _structure_of(file: Any, name: str) -> _Structure:
+    schema = file.schema_arrow
+    index = set(filter(lambda column: isinstance(column, str), index_columns(schema)))
+    for known in list(_latest):
+        if schema.equals(known.schema) and index == {one.name for one in known.fields if one.left_out == ROW_NAMES}:
+            return known
+    places = {column: i for i, column in enumerate(schema.names)}
+    if len(places) < len(schema):
+        raise SourceError(f"{name} has columns that share a name. Make the names unique.")
+    kinds, owners = schema.types, tuple(places[path[0]] for path in file.reader.column_paths)
+    fields = tuple(
+        TableColumn(
+            column,
+            left_out=ROW_NAMES
+            if column in index
+            else None
+            if is_numeric(kind) or is_vector(kind)
+            else why_left_out(kind),
+        )
+        for column, kind in zip(schema.names, kinds, strict=True)
+    )
+    vectors, leaves = [i for i, kind in enumerate(kinds) if is_vector(kind)], {own: i for i, own in enumerate(owners)}
+    found = _Structure(schema, fields, vectors, tuple(map(_decoded_bytes, kinds)), owners, leaves)
+    if len(fields) <= _MOST_SHARED:
+        _latest.append(found)
+    return found
+
+
 def read_footer(location: Location, options: OpenOptions) -> Footer:
     end, name = bytes(location.read("", -8) or b""), quoted(location.name)
     parsed_bytes = _PARSED_PER_STORED_BYTE * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
     cure = "Raise `memory`, or write it with fewer and longer row groups"
     check_memory(parsed_bytes, options.memory, f"The footer's entries in {name}", cure)
     with opened(location) as file:
-        schema, metadata = file.schema_arrow, file.metadata
-        places = {column: i for i, column in enumerate(schema.names)}
-        if len(places) < len(schema):
-            raise SourceError(f"{name} has columns that share a name. Make the names unique.")
-        owners = tuple(places[path[0]] for path in file.reader.column_paths)
+        metadata, structure = file.metadata, _structure_of(file, name)
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        filled, index = [group for group in groups if group.num_rows], index_columns(schema)
-        leaves = {owner: leaf for leaf, owner in enumerate(owners)}
-        fields = tuple(
-            TableColumn(column.name, left_out=ROW_NAMES)
-            if column.name in index
-            else _field(file, column, (group.column(leaves[i]) for group in filled), location, options)
-            for i, column in enumerate(schema)
-        )
+        filled = [group for group in groups if group.num_rows]
         longest = max(filled, key=lambda group: group.num_rows, default=None)
-        chunks = [longest.column(leaf) for leaf in range(len(owners))] if longest else []
-        pages = [_BUFFER + min(_PAGES, c.total_compressed_size + 2 * c.total_uncompressed_size) for c in chunks]
+        chunks = map(longest.column, range(len(structure.leaf_owners))) if longest else ()
+        sizes = np.array([(c.total_compressed_size, c.total_uncompressed_size) for c in chunks], np.int64).reshape(
+            -1, 2
+        )
+        pages = _BUFFER + np.minimum(_PAGES, sizes @ (1, 2))
+        # Only a vector's length, and whether a column that takes little room is empty, differ from shard to shard.
+        is_small = sizes[:, 1] < _EMPTY_CHUNK_BYTES + longest.num_rows // 4 if longest else sizes[:, 1]
+        listed = list(structure.fields)
+        for i in {*structure.vectors, *(structure.leaf_owners[leaf] for leaf in np.flatnonzero(is_small))}:
+            if listed[i].left_out is None:
+                own = (group.column(structure.leaves[i]) for group in filled)
+                listed[i] = _field(file, structure.schema.field(i), own, location, options)
+        fields = tuple(listed)
         check_unpacked(location, 4 * metadata.num_rows * sum(field.length or 1 for field in fields))
         spans = np.array([_group_bytes(group) for group in groups], np.int64).reshape(-1, 2)
     table = TableReader(fields, NumberStyle(na=options.na))
-    share = _shared_columns if sum(field.length or 1 for field in fields) <= 1 << 16 else _shared_columns.__wrapped__
-    columns = share(table, tuple(_decoded_bytes(column.type) for column in schema), owners)
+    share = (
+        _shared_columns if sum(field.length or 1 for field in fields) <= _MOST_SHARED else _shared_columns.__wrapped__
+    )
+    columns = share(table, structure.cell_bytes, structure.leaf_owners)
     edges = np.cumsum([0, *(group.num_rows for group in groups)])
-    return Footer(columns, edges, longest.num_rows if longest else 0, np.array(pages, np.int32), parsed_bytes, spans)
+    return Footer(columns, edges, longest.num_rows if longest else 0, pages.astype(np.int32), parsed_bytes, spans)
 
 
 def chunk_bytes(chunk: Any) -> tuple[int, int]:
@@ -138,14 +185,12 @@ def _group_bytes(group: Any) -> tuple[int, int]:
 
 
 def _field(file: Any, column: Any, chunks: Iterator[Any], location: Location, options: OpenOptions) -> TableColumn:
-    """`chunks` is the column's metadata in each row group that has rows."""
+    """For a column of numbers or of vectors. `chunks` is its metadata in each row group that has rows."""
     if is_numeric(column.type):
         all_null = file.metadata.num_rows and all(
             c.is_stats_set and c.statistics.null_count == c.num_values for c in chunks
         )
         return TableColumn(column.name, left_out=EMPTY if all_null else None)
-    if not is_vector(column.type):
-        return TableColumn(column.name, left_out=why_left_out(column.type))
     length = getattr(getattr(column.type, "storage_type", column.type), "list_size", 0)
     counted = [] if length else list(chunks)
     usual = length or sum(chunk.num_values for chunk in counted) / max(1, file.metadata.num_rows)

@@ -164,7 +164,8 @@ class ParquetShard(FileShard):
 
     def blocks(self, selection: Selection, start: int, rows: int) -> Iterator[Block]:
         footer, metadata = self._footer, None
-        if footer.parsed_bytes > _SMALL_FOOTER:
+        # Tasks share a large footer. In an object store, reading it here would hold them up.
+        if len(footer.edges) > 2 and footer.parsed_bytes > _SMALL_FOOTER * (8 if self.is_remote else 1):
             with opened(self.location) as file:
                 metadata = file.metadata
         read = _GroupReader(
