@@ -29,7 +29,14 @@ def _logarithm(x: Array, step: str) -> None:
             if np.isinf(x[row, column])
             else _outside(step, row, column, x[row, column])
         )
-    (np.log if step == "log" else np.log1p)(x, out=x)
+    if step == "log" or not x.max() < np.inf:
+        (np.log if step == "log" else np.log1p)(x, out=x)
+        return
+    # NumPy's log is up to three times as quick as its log1p. The last term puts back what rounding 1 + x has lost.
+    rounded = x + 1
+    x -= rounded - 1
+    x /= rounded
+    x += np.log(rounded, out=rounded)
 
 
 def _lengths(x: Array) -> Array:
@@ -43,25 +50,35 @@ def _lengths(x: Array) -> Array:
     return lengths
 
 
+def _divide(x: Array, sizes: Array) -> None:
+    """Each row by its size, unless that is 0."""
+    sizes = np.where(sizes > 0, sizes, 1)[:, None]
+    if sizes.min() > 1e-300:
+        x *= 1 / sizes
+    else:
+        x /= sizes
+
+
 def _unit_length(x: Array) -> None:
-    lengths = _lengths(x)
-    x /= np.where(lengths > 0, lengths, 1)[:, None]
+    _divide(x, _lengths(x))
 
 
 def _standard_normal_variate(x: Array) -> None:
     counts: Any = x.shape[1]
-    if np.isfinite(totals := x @ np.ones(counts)).all():
-        x -= (totals / counts)[:, None]
-        x -= (x @ np.ones(counts) / counts)[:, None]  # what rounding left of a mean that is far from zero
+    if np.isfinite(means := x @ np.ones(counts) / counts).all():
+        x -= means[:, None]
+        if (np.abs(means) > 10 * (lengths := _lengths(x))).any():  # the rounding of such a mean would show
+            x -= (x @ np.ones(counts) / counts)[:, None]
+            lengths = _lengths(x)
     else:
         counts = np.maximum((~find_missing(x, "mean")).sum(1), 1)
         for _ in range(2):
             x -= np.nansum(x / counts[:, None], axis=1, keepdims=True)
-    lengths = _lengths(x)
+        lengths = _lengths(x)
     if (flat := (lengths == 0) & ((counts > 1) | (x.shape[1] == 1))).any():
         cause = Cause("Every value is the same", "`transform` snv needs a row that varies.", has_column=False)
         raise RefusedValueError(int(flat.argmax()), 0, cause)
-    x /= np.where(lengths > 0, lengths / np.sqrt(np.maximum(counts - 1, 1)), 1)[:, None]
+    _divide(x, lengths / np.sqrt(np.maximum(counts - 1, 1)))
 
 
 def _apply(step: str, x: Array) -> None:

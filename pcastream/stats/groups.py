@@ -16,6 +16,7 @@ from pcastream.stats.values import dense, is_sparse, subtract
 
 MOST_GROUPS = 10_000
 _VANISHED = 1e-250  # a weight below this has lost its digits, as after hundreds of half-lives
+_TRUST = 16  # a mean serves as the shift of rows that weigh up to so many times what it rests on
 _STRIP_CELLS = 1 << 15
 
 
@@ -26,6 +27,10 @@ def _group_sums(x: Any, codes: Array, count: int, weights: "Array | None") -> Ar
     rows = len(codes)
     members = csc_array((np.ones(rows) if weights is None else weights, codes, np.arange(rows + 1)), (count, rows))
     return dense(members.tocsr() @ x) if is_sparse(x) else members @ x
+
+
+def _group_weights(codes: Array, count: int, weights: "Array | None") -> Array:
+    return np.bincount(codes, weights, count).astype(np.float64)
 
 
 def _per_weight(sums: Array, weight: Array) -> Array:
@@ -76,25 +81,27 @@ class GroupMeans:
         self.shift[slots], self.offset[slots], self.weight[slots] = moved, rest - (moved - base), mine + weight
         return (step * np.sqrt(mine * (weight / total))[:, None])[both]
 
-    def add(self, x: Array, slots: Array, codes: Array, weights: "Array | None", out: Array) -> tuple[Array, Array]:
-        """Add finite rows, of which row i is in group slots[codes[i]]. `out` gets each less a shift near its mean.
-
-        Returns E and B: the scatter within the groups grows by Σw·out·outᵀ - EᵀE + BᵀB.
-        """
-        weight, shift = np.bincount(codes, weights, len(slots)).astype(np.float64), self.shift[slots]
+    def shift_near(self, x: Array, slots: Array, codes: Array, weights: "Array | None") -> Array:
+        """A point near each group's mean in finite rows, of which row i is in group slots[codes[i]]."""
+        weight, shift = _group_weights(codes, len(slots), weights), self.shift[slots]
         # The mean so far will do, unless these rows far outweigh those that it rests on.
-        if (unsure := 16 * self.weight[slots] <= weight).any():
+        if (unsure := _TRUST * self.weight[slots] <= weight).any():
             rows = np.flatnonzero(unsure[codes])
             rows = rows if weights is None else rows[np.argsort(weights[rows], kind="stable")]
             heaviest = np.zeros(len(slots), np.intp)
             np.maximum.at(heaviest, codes[rows], np.arange(len(rows)))
             shift[unsure] = x[rows[heaviest[unsure]]]
-            near = _shifted(x[rows], shift, codes[rows], out[: len(rows)])
+            near = _shifted(x[rows], shift, codes[rows], np.empty((len(rows), x.shape[1])))
             shift += _per_weight(
                 _group_sums(near, codes[rows], len(slots), None if weights is None else weights[rows]), weight
             )
-        offset = _per_weight(_group_sums(_shifted(x, shift, codes, out), codes, len(slots), weights), weight)
-        return offset * np.sqrt(weight)[:, None], self.absorb(slots, weight, shift, offset)
+        return shift
+
+    def add(self, x: Array, slots: Array, codes: Array, weights: "Array | None") -> None:
+        """Add rows as `shift_near` takes them."""
+        weight, shift = _group_weights(codes, len(slots), weights), self.shift_near(x, slots, codes, weights)
+        first = _group_sums(_shifted(x, shift, codes, np.empty(x.shape)), codes, len(slots), weights)
+        self.absorb(slots, weight, shift, _per_weight(first, weight))
 
     def merged(self, other: "GroupMeans", factor: float = 1.0) -> tuple["GroupMeans", Array]:
         """A merge, in which this one's weights are multiplied by `factor`, and the B of `absorb`."""
@@ -137,39 +144,73 @@ class GroupMeans:
 
 
 class WithinGroups:
-    """Has a kernel add rows to its accumulator, so that `finish` gives the sums of their anomalies."""
+    """Has a kernel add rows to its accumulator, so that `finish` gives the sums of their anomalies.
+
+    The kernel gets each row less its group's shift. What that leaves of the mean is taken off when the shift moves.
+    """
 
     def __init__(self, kernel: Kernel, total: Accumulator, means: GroupMeans, tile: int) -> None:
         self._kernel, self._total, self.means, self._tile = kernel, total, means, tile
-        self._buffer = np.empty((tile, means.shift.shape[1]))
+        self._buffer = np.empty((tile, q := means.shift.shape[1]))
+        # Of each group's rows since its shift last moved. They are not in `means` yet.
+        self._weight, self._shift, self._first = np.zeros(0), np.zeros((0, q)), np.zeros((0, q))
+
+    def age(self, factor: float) -> None:
+        """Multiply the weight of every row so far by `factor`."""
+        if factor != 1:
+            self._total.age(factor)
+            for weighted in (self.means.weight, self._weight, self._first):
+                weighted *= factor
 
     def add(self, x: Any, slots: Array, codes: Array, weights: "Array | None") -> None:
-        """As `GroupMeans.add`, for dense or CSR rows."""
+        """Finite rows, dense or CSR, of which row i is in group slots[codes[i]]."""
+        if more := len(self.means.weight) - len(self._weight):
+            self._weight = np.pad(self._weight, (0, more))
+            self._shift, self._first = (np.pad(array, ((0, more), (0, 0))) for array in (self._shift, self._first))
         if is_sparse(x) and len(slots) <= self._tile and self._add_unshifted(x, slots, codes, weights):
             return
         for rows in (slice(start, start + self._tile) for start in range(0, x.shape[0], self._tile)):
-            tile, tile_weights = dense(x[rows]), None if weights is None else weights[rows]
             present, inside = np.unique(codes[rows], return_inverse=True)
-            shifted = self._buffer[: len(tile)]
-            self._correct(*self.means.add(tile, slots[present], inside, tile_weights, shifted))
-            self._kernel.add(shifted, tile_weights)
+            self._add_tile(dense(x[rows]), slots[present], inside, None if weights is None else weights[rows])
+
+    def _add_tile(self, x: Array, slots: Array, codes: Array, weights: "Array | None") -> None:
+        weight = _group_weights(codes, len(slots), weights)
+        is_due = (self._weight[slots] == 0) | (_TRUST * self.means.weight[slots] <= self._weight[slots] + weight)
+        if is_due.any():
+            self._settle(slots[is_due])
+            rows, renumbered = np.flatnonzero(is_due[codes]), np.cumsum(is_due) - 1
+            self._shift[slots[is_due]] = self.means.shift_near(
+                x[rows], slots[is_due], renumbered[codes[rows]], None if weights is None else weights[rows]
+            )
+        shifted = _shifted(x, self._shift, slots[codes], self._buffer[: len(x)])
+        self._weight[slots] += weight
+        self._first[slots] += _group_sums(shifted, codes, len(slots), weights)
+        self._kernel.add(shifted, weights)
+
+    def _settle(self, slots: Array) -> None:
+        if len(slots := slots[self._weight[slots] > 0]):
+            weight = self._weight[slots]
+            self._absorb(slots, weight, self._shift[slots], _per_weight(self._first[slots], weight))
+            self._weight[slots] = self._first[slots] = 0
+
+    def _absorb(self, slots: Array, weight: Array, shift: Array, offset: Array) -> None:
+        excess, between = offset * np.sqrt(weight)[:, None], self.means.absorb(slots, weight, shift, offset)
+        self._total.add_to_second(np.vstack([-excess, between]), np.vstack([excess, between]))
 
     def _add_unshifted(self, x: Any, slots: Array, codes: Array, weights: "Array | None") -> bool:
         """Keeps the rows sparse. It declines if a column is nearly constant in its groups, and so needs a shift."""
-        x, weight = x.astype(np.float64, copy=False), np.bincount(codes, weights, len(slots)).astype(np.float64)
+        x, weight = x.astype(np.float64, copy=False), _group_weights(codes, len(slots), weights)
         mean = _per_weight(_group_sums(x, codes, len(slots), weights), weight)
         squares = (np.ones(len(codes)) if weights is None else weights) @ x.power(2)
         if not (weight @ mean**2 <= 0.999 * squares).all():
             return False
-        self._correct(mean * np.sqrt(weight)[:, None], self.means.absorb(slots, weight, mean, np.zeros_like(mean)))
+        self._absorb(slots, weight, np.zeros_like(mean), mean)
         self._kernel.add(x, weights)
         return True
 
-    def _correct(self, excess: Array, between: Array) -> None:
-        self._total.add_to_second(np.vstack([-excess, between]), np.vstack([excess, between]))
-
     def finish(self) -> Sums:
         """The anomalies' mean is zero, so their sums are those about zero."""
+        self._settle(np.arange(len(self._weight)))
         sums = self._total.finish()
         shift, first, zero = sums.shift, sums.first, np.zeros_like(sums.shift)
         add_product(sums.second, np.array([shift, first + sums.weight * shift]), np.array([first, shift]))

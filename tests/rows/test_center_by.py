@@ -85,7 +85,7 @@ def test_sparse_rows(offset):
     x[:, 0] = (offset * groups + correlated(3000, 1)[:, 0])[:, None]
     for options in ({}, {"method": "iterative", "k": 2}):
         model = pcastream.fit(x.tocsr(), center_by=groups, **options)
-        assert_fits(model, anomalies(x.toarray(), groups), leading=bool(options))
+        assert_fits(model, anomalies(x.toarray(), groups), 1e-8 if options else 1e-11, leading=bool(options))
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "iterative", "k": 2}])

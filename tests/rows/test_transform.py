@@ -96,6 +96,13 @@ def test_a_value_outside_the_domain_is_named(steps, value, message):
                 call(rows)
 
 
+def test_log1p_keeps_the_digits_of_small_values():
+    x = np.concatenate([10.0 ** np.arange(-300, 300, 0.7), -(10.0 ** np.arange(-300, 0, 0.3)), [0, 2**-53, 1e-16 - 1]])[
+        None
+    ]
+    np.testing.assert_allclose(Transform(("log1p",), x.size)(Batch(x)).values, np.log1p(x), rtol=5e-16)
+
+
 def test_other_refusals():
     x = X.copy()
     x[9] = 0.1

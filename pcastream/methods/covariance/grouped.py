@@ -19,7 +19,7 @@ from pcastream.stats.sample import Sample, Sampler
 from pcastream.stats.sums import Accumulator, Sums, decay
 
 # Copies of the groups' means, of 16 bytes a value, that a thread holds and that a merge does.
-_IN_A_THREAD, _IN_A_MERGE = 6, 8
+_IN_A_THREAD, _IN_A_MERGE = 8, 8
 _SHARE_OF_MEMORY = 0.25
 
 
@@ -43,8 +43,7 @@ class GroupedReducer(SumsReducer):
         rows, counts = 0, Counter[Notice]()
         for batch in batches:
             (weights, factor), (names, codes) = self.aged_weights(batch), distinct(batch.extras[GROUPS])
-            total.age(factor)
-            means.weight *= factor
+            within.age(factor)
             slots, positions = means.slots(names), self.rows_before + batch.row_numbers
             if len(batch):
                 within.add(batch.values, slots, codes, weights)
@@ -90,7 +89,7 @@ def centred(fit: PartialFit) -> PartialFit:
         names, codes = distinct(grouped.names)
         slots = means.slots(names)
         with np.errstate(all="ignore"):
-            means.add(x, slots, codes, weights, np.empty(x.shape))
+            means.add(x, slots, codes, weights)
             sums = FactorSums.of_rows(means.centred(x, slots[codes]), weights, grouped.positions)
     return replace(fit, sums=sums, grouped=grouped._replace(means=means).at(fit.sample.positions))
 

@@ -92,7 +92,7 @@ class GroupSurvey:
             used = np.flatnonzero(weights)
             for rows in (used[start : start + step] for start in range(0, len(used), step)):
                 x, (names, codes) = dense(batch.values[rows]), distinct(batch.extras[GROUPS][rows])
-                means.add(x, means.slots(names), codes, weights[rows], np.empty(x.shape))
+                means.add(x, means.slots(names), codes, weights[rows])
             del batch
         return means
 
