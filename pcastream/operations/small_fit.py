@@ -33,7 +33,7 @@ def fit_small_array(x: Any, options: Mapping[str, Any], env: Environment) -> Out
         return None
     (n, p), choice, running = x.shape, DecomposeOptions.parse(options), RunOptions()
     settings = ModelSettings(center=choice.center, scale=choice.scale)
-    reducer = SumsReducer(p, settings, Kernel, 0, min(n, Kernel.best_tile(p)), likely_rank_limit(n, sample_size(p)))
+    reducer = SumsReducer(p, settings, Kernel, 0, min(n, Kernel.best_tile(p, n)), likely_rank_limit(n, sample_size(p)))
     with suppress(BadValueError):
         with blas_within(running), np.errstate(all="ignore"):
             found = Checkpoint(Variables.plain(p), reducer.add(iter([Batch(x, span=range(n))])), [], NO_LAND)

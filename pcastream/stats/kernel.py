@@ -44,8 +44,10 @@ class Kernel:
         self.filled = 0
 
     @staticmethod
-    def best_tile(p: int) -> int:
+    def best_tile(p: int, rows: int | None) -> int:
         """Rows in a tile: few enough to stay in cache at small p, enough to hide the p×p addition at large p."""
+        if rows and rows * p <= 1 << 18 and p < 128:  # faulting in a larger buffer would double the time of the fit
+            return min(16384, (1 << 16) // p)
         return 4096 if p > 768 else min(16384, max(2048, (1 << 17) // p))
 
     @staticmethod

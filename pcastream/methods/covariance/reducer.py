@@ -107,7 +107,7 @@ class SumsReducer:
         matrices = 10 if missing == "mean" else 3 if self.settings.half_life is None else 4
         held += self.kernel.library_bytes
         return MemoryNeeds(
-            self.kernel.best_tile(q),
+            self.kernel.best_tile(q, rows),
             thread=lambda tile: self.kernel.most_bytes(q, tile, missing) + 2 * sample,
             driver=8 * q * q * matrices + 4 * sample + held,
             afterwards=matrix_bytes(q, gaps=missing == "mean") + 3 * sample + held,
