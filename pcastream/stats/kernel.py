@@ -44,7 +44,7 @@ class Kernel:
         self.filled = 0
 
     @staticmethod
-    def best_tile(p: int, rows: int | None) -> int:
+    def best_tile(p: int, rows: int | None = None) -> int:
         """Rows in a tile: few enough to stay in cache at small p, enough to hide the p×p addition at large p."""
         if rows and rows * p <= 1 << 18 and p < 128:  # faulting in a larger buffer would double the time of the fit
             return min(16384, (1 << 16) // p)
