@@ -123,6 +123,7 @@ def test_a_fields_maps_lie_beside_their_dated_series(calendar):
     times = xr.date_range("1990-01-01", periods=48, freq="MS", calendar=calendar)
     field = xr.DataArray(correlated(48, 12).reshape(48, 3, 4), {"time": times}, ("time", "lat", "lon"))
     model = pcastream.fit(field, k=2, column_weights=list(range(1, 13)))
+    assert {"1990-01", "1993-12", "2, 3"} <= {text.get_text() for text in model.plot_biplot().texts}
     for rows in (None, field):
         first_map, series, *_ = (ax := model.plot_loadings(rows)).child_axes
         ax.figure.canvas.draw()

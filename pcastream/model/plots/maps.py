@@ -1,6 +1,5 @@
 """A field's components: each map beside its time series."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -11,14 +10,13 @@ from matplotlib.transforms import Bbox
 from pcastream.model.components import Components
 from pcastream.model.labelled import all_cells
 from pcastream.model.plots.scores import Points, note_a_sample
-from pcastream.model.plots.style import COLOURS, FAINT, short
+from pcastream.model.plots.style import COLOURS, DATE, FAINT, short
 from pcastream.model.state import ModelState
 from pcastream.rows.grid import Grid
 from pcastream.stats import Array
 
 _AROUND_A_MAP, _AROUND_A_SERIES = (46, 38, 70, 22), (50, 38, 10, 22)  # left, bottom, right and top
 _MOST_FIELDS, _SERIES_WIDTH = 4, 0.85  # as a share of a map's width
-_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")
 
 
 def _drawn_fields(state: ModelState) -> list[tuple[str, Grid, slice]]:
@@ -128,7 +126,7 @@ def _times(names: Any) -> "Array | None":
         return None
     if all(isinstance(name, int | float) for name in names):
         return np.array(names, float)
-    if not all(found := [_DATE.match(str(name)) for name in names]):
+    if not all(found := [DATE.match(str(name)) for name in names]):
         return None
     year, month, day = np.array([match.groups() for match in found if match], float).T
     with suppress(ValueError):

@@ -11,7 +11,8 @@ from matplotlib import colormaps
 from pcastream.errors import DataError
 from pcastream.model.components import Components
 from pcastream.model.plots.labels import Labels, draw_arrow, draw_arrows
-from pcastream.model.plots.style import COLOURS, FAINT, GREY, INK, legend, short
+from pcastream.model.plots.style import COLOURS, DATE, FAINT, GREY, INK, legend, short
+from pcastream.model.tables import variable_index
 from pcastream.stats import Array
 
 _MOST_NAMED, _MOST_ARROWS, _ARROWS_OF_MANY = 60, 20, 15
@@ -59,6 +60,10 @@ def plot_biplot(ax: Any, components: Components, points: Points, pair: list[int]
     places, labels, state = _scatter(ax, components, points, pair), Labels(ax), components.state
     shown = _variables_shown(components.loadings[pair].T)
     arrows, names = components.arrows[pair].T[shown], [state.variables.label(j) for j in shown]
+    caption = "Loading" if len(shown) == state.p else f"Loading ({len(shown)} of the {state.p:,} variables)"
+    if len(index := variable_index(state.variables)) > 1:  # a field's cells, whose axes are named once
+        names = [", ".join(str(level[j]) for level in index.values()) for j in shown]
+        caption += f", at {short(', '.join(index))}"
     reach = np.abs(places[np.isfinite(places).all(1), : len(pair)]).max(0, initial=0)
     reach = np.where(reach > 0, reach, 1)
     longest = np.abs(arrows).max(0)
@@ -74,8 +79,9 @@ def plot_biplot(ax: Any, components: Components, points: Points, pair: list[int]
         _arrows_under_a_strip(ax, labels, arrows[:, 0] * stretch, names, max(1, places[:, 1].max()) / 3)
     ax.autoscale_view()
     _name(labels, places, points)
-    caption = "Loading" if len(shown) == state.p else f"Loading ({len(shown)} of the {state.p:,} variables)"
-    ax.secondary_xaxis("top", (lambda v: v / stretch[0], lambda v: v * stretch[0])).set_xlabel(caption)
+    ax.secondary_xaxis("top", (lambda v: v / stretch[0], lambda v: v * stretch[0])).set_xlabel(
+        caption, parse_math=False
+    )
     if len(pair) == 2:
         ax.secondary_yaxis("right", (lambda v: v / stretch[1], lambda v: v * stretch[1]))
         if found := ax.get_legend():
@@ -110,7 +116,16 @@ def _name(labels: Labels, places: Array, points: Points) -> None:
     if len(places) <= _MOST_NAMED:
         labels.avoid(places, named=points.names is not None)
         if points.names is not None:
-            labels.add(places, points.names, color="#4a4f57", fontsize=7)
+            labels.add(places, _short_dates(points.names), color="#4a4f57", fontsize=7)
+
+
+def _short_dates(names: Any) -> Any:
+    """Dates as years, months or days: whichever is the shortest that tells them apart."""
+    if all(isinstance(name, str) and DATE.match(name) for name in names):
+        for length in (4, 7, 10):
+            if len({name[:length] for name in names}) == len({*names}):
+                return [name[:length] for name in names]
+    return names
 
 
 def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -> Array:

@@ -1,10 +1,12 @@
 """What the plots share: colours, axes and users' text."""
 
+import re
 from typing import Any
 
 COLOURS = "#2a78d6 #eb6834 #1baf7a #a05fd0 #d4a017 #e87ba4 #008300 #8c564b #17becf #d62728".split()  # noqa: SIM905
 GREY, FAINT, INK = "#8a8f98", "#d5d8dc", "#222222"
 SIZE = (7, 4.6)  # in inches
+DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")  # how a row's name starts, if it is a date
 
 
 def axes_or_new(ax: Any, size: tuple[float, float] = SIZE) -> Any:
