@@ -23,14 +23,19 @@ from pcastream.stats.scree import Scree, scree
 from pcastream.stats.spectrum import Spectrum
 
 FORMAT = "pcastream-model"
-VERSION = 2  # which adds sums that are a factor. Any other model is written as version 1, for earlier releases to read
+VERSION = 2
+
+
+def _version(state: ModelState, arrays: dict[str, Array]) -> int:
+    """A model that needs nothing of version 2 is written as version 1, for earlier releases to read."""
+    settings, variables = state.settings, state.variables
+    is_prepared = settings.transform or settings.missing == "pairwise" or variables.grouping
+    return 2 if "factor" in arrays or is_prepared or (variables.grid and variables.grid.parts) else 1
 
 
 def write_model(state: ModelState, file: BinaryIO) -> None:
     meta, arrays = state.contents()
-    archive.write_to(
-        file, {"format": FORMAT, "version": 2 if "factor" in arrays else 1, "id": state.id, **meta}, arrays
-    )
+    archive.write_to(file, {"format": FORMAT, "version": _version(state, arrays), "id": state.id, **meta}, arrays)
 
 
 def save_model(state: ModelState, path: Path) -> None:

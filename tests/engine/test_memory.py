@@ -18,6 +18,7 @@ from scipy import sparse
 
 import pcastream
 from helpers import SMALL, cli, correlated, long_store, refused, store
+from slow_store import s3_settings, slow_store
 
 MEASURE = """
 import json, re, sys, warnings, pcastream
@@ -97,6 +98,37 @@ def test_each_option_keeps_to_it_with_many_columns(options, here):
     store("small.zarr", x[:20, :20]), store("x.zarr", x, (1000, 1000))
     for memory in (least := least_memory("x.zarr", **options), 2 * least):
         assert peak("small.zarr", "x.zarr", memory=memory, **options) < memory
+
+
+@linux
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"transform": "log1p,snv", "where": "row != 9"},
+        {"center_by": 0},
+        {"center_by": 0, "transform": "l2", "method": "iterative", "k": 3},
+        {"missing": "pairwise"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_each_step_keeps_to_it(options, here):
+    x = np.random.default_rng(0).random((24_000, 500), "f4") * np.arange(1, 501, dtype="f4") ** -0.5
+    x[:, 0] = np.arange(len(x)) // 2 % 16
+    x[::7, 2::2] = np.nan if "missing" in options else 0
+    store("small.zarr", x[:20, :20]), store("x.zarr", x, (12_000, 500))
+    memory = least_memory("x.zarr", **options)
+    assert peak("small.zarr", "x.zarr", memory=memory, **options) < memory
+
+
+@linux
+@pytest.mark.parametrize("name", ["x.zarr", "x.npy"])
+def test_reading_ahead_keeps_to_it(name, here, monkeypatch):
+    x = np.random.default_rng(0).random((500_000, 100), "f4")
+    store("b/small.zarr", x[:200]), store("b/x.zarr", x, (2000, 100), compressors=None), np.save("b/x.npy", x)
+    with slow_store(here) as server:
+        for setting, value in s3_settings(server.server_port).items():
+            monkeypatch.setenv(setting, value)
+        assert peak("s3://b/small.zarr", f"s3://b/{name}", memory="128MiB") < 128 << 20
 
 
 @linux

@@ -14,7 +14,7 @@ from pcastream.rows.arrays import concatenated
 from pcastream.rows.batch import GROUPS, Batch
 from pcastream.rows.distinct import distinct
 from pcastream.stats.factor import DataRows, FactorSums
-from pcastream.stats.groups import MOST_GROUPS, GroupMeans, WithinGroups, with_between
+from pcastream.stats.groups import LEAST_GROUPS, MOST_GROUPS, GroupMeans, WithinGroups, with_between
 from pcastream.stats.sample import Sample, Sampler
 from pcastream.stats.sums import Accumulator, Sums, decay
 
@@ -23,10 +23,10 @@ _IN_A_THREAD, _IN_A_MERGE = 8, 8
 _SHARE_OF_MEMORY = 0.25
 
 
-def most_groups(q: int, rows: int | None, memory: int, threads: int) -> int:
-    """The groups that a plan has room for, since their number is not known before the pass."""
+def group_limits(q: int, rows: int | None, memory: int, threads: int) -> list[int]:
+    """The numbers of groups that a plan may make room for, the largest first. How many there are is not known yet."""
     room = _SHARE_OF_MEMORY * memory / (16 * q * (_IN_A_THREAD * threads + _IN_A_MERGE))
-    return max(1, min(MOST_GROUPS, rows or MOST_GROUPS, int(room)))
+    return [min(MOST_GROUPS, rows or MOST_GROUPS, max(LEAST_GROUPS, int(room * share))) for share in (1, 0.25, 0)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """One pass that sums a source. It can go on from a checkpoint, and it finds a field's land on the way."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -12,9 +13,9 @@ from pcastream.engine.graph import Reduction
 from pcastream.engine.passes import Pass
 from pcastream.engine.plan import MemoryNeeds, Plan, most_threads_for, plan_pass
 from pcastream.engine.runners import Runner, open_runner
-from pcastream.errors import DataError, quoted
+from pcastream.errors import DataError, LimitError, quoted
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit, no_rows_met
-from pcastream.methods.covariance.grouped import GroupedReducer, centred, centred_sample, most_groups
+from pcastream.methods.covariance.grouped import GroupedReducer, centred, centred_sample, group_limits
 from pcastream.methods.covariance.kernels import choose_kernel
 from pcastream.methods.covariance.reducer import SumsReducer
 from pcastream.model.magnitudes import check_sampled_magnitudes
@@ -40,6 +41,7 @@ class CovarianceMethod(Method):
 
     name = "covariance"
     resumable = True
+    _most_groups = 0  # the plan sets it
 
     def __init__(self, inputs: FitInput) -> None:
         super().__init__(inputs)
@@ -82,11 +84,8 @@ class CovarianceMethod(Method):
         return centred_sample(fit.sample, fit.grouped, means) if fit.grouped and means else fit.sample
 
     def _reducer(self, variables: Variables) -> SumsReducer:
-        reducer, source, options = self._plain_reducer(variables), self.inputs.source, self.inputs.options
-        if not self.inputs.groups:
-            return reducer
-        room = memory_limit(options.memory), most_threads_for(source, options)
-        return GroupedReducer(**vars(reducer), most_groups=most_groups(self.inputs.variables.p, source.rows, *room))
+        reducer = self._plain_reducer(variables)
+        return GroupedReducer(**vars(reducer), most_groups=self._most_groups) if self.inputs.groups else reducer
 
     def _pipeline(self, variables: Variables, land: DropLand | None = None) -> Pipeline:
         part = self.inputs.groups.part if self.inputs.groups else None
@@ -120,6 +119,16 @@ class CovarianceMethod(Method):
 
     @cached_property
     def _plan(self) -> Plan:
+        if self.inputs.groups:
+            source, options = self.inputs.source, self.inputs.options
+            room = memory_limit(options.memory), most_threads_for(source, options)
+            for most in group_limits(self.inputs.variables.p, source.rows, *room):
+                self._most_groups = most
+                with suppress(LimitError):
+                    return self._new_plan()
+        return self._new_plan()
+
+    def _new_plan(self) -> Plan:
         inputs, selection = self.inputs, self._selection
         needs = self._needs().with_pipeline(self._pipeline(inputs.variables), len(selection.columns))
         # Reversed columns make the planner allow for the copy that dropping land or rows makes.

@@ -16,7 +16,7 @@ from pcastream.engine.blocks import PlacedBlock
 from pcastream.engine.graph import Reduction
 from pcastream.engine.machine import blas_threads, blas_within
 from pcastream.engine.passes import Pass
-from pcastream.engine.plan import Plan
+from pcastream.engine.plan import Plan, most_threads_for
 from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, Error, Notice, OptionError
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit
@@ -41,7 +41,7 @@ from pcastream.rows.weights import BadWeightError, checked_weights
 from pcastream.sources.shards.base import Selection
 from pcastream.stats import EPS, Array, Packed, krylov, spectrum
 from pcastream.stats.fading import FadingMeans, has_vanished, log_weights
-from pcastream.stats.groups import GroupMeans
+from pcastream.stats.groups import LEAST_GROUPS, GroupMeans
 from pcastream.stats.sample import Sample, chosen, sample_size
 from pcastream.stats.sums import DiagonalSums, decay_weights, weight_totals
 from pcastream.stats.wide import Centring, ColumnSums
@@ -99,7 +99,7 @@ class IterativeMethod(Method):
         self._given_weights: Array | None = None
         self._gram: Array | None = None
         self._kept: list[PlacedBlock] = []
-        self._kept_bytes = self._group_bytes = 0
+        self._kept_bytes, self._groups = 0, LEAST_GROUPS  # until they have been counted
         where = Filter(BY_MASK) if inputs.where else None
         self._pipeline = pipeline_for(replace(inputs.variables, grouping=None), inputs.options, where=where)
         # A CSV file's rows are not known yet, and matter little to the plan.
@@ -133,7 +133,8 @@ class IterativeMethod(Method):
     def _tiling(self, n: int) -> Tiling:
         inputs, pipeline, held = self.inputs, self._pipeline, self._kept_bytes
         if inputs.groups:
-            pipeline = self._centring(GroupMeans(0))
+            pipeline, threads = self._centring(GroupMeans(0)), most_threads_for(inputs.source, inputs.options)
+            held += 16 * self._groups * self._variables.p * (2 * threads + 8)  # the means, in each thread and merged
         return plan_tiling(
             inputs.source,
             self._variables.positions,
@@ -141,7 +142,7 @@ class IterativeMethod(Method):
             self._k,
             inputs.options,
             pipeline=pipeline,
-            kept=held + self._group_bytes,
+            kept=held,
         )
 
     def _centring(self, means: GroupMeans) -> Pipeline:
@@ -163,7 +164,7 @@ class IterativeMethod(Method):
         lengths = self._shard_rows()
         total, self._progress = sum(lengths), progress
         self._rows = ChosenRows(self.inputs, total)
-        self._n, self._group_bytes = len(self._rows.positions), self._rows.group_bytes()
+        self._n, self._groups = len(self._rows.positions), self._rows.count_groups()
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
         self.tiling = self._tiling(total)

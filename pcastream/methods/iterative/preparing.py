@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pcastream.engine.blocks import PlacedBlock
-from pcastream.engine.plan import most_threads_for
 from pcastream.methods.base import FitInput, no_rows_met
 from pcastream.methods.iterative.reducers import RANKS, rows_of
 from pcastream.rows.batch import GROUPS, LABELS, Batch
@@ -57,13 +56,9 @@ class ChosenRows:
         """A column's value for each of these rows."""
         return self._whole(column, role)[self.positions]
 
-    def group_bytes(self) -> int:
-        """The memory of the groups' means, in each thread and in a merge."""
-        if GROUPS not in self._extras:
-            return 0
-        count = min(MOST_GROUPS, len(distinct(self._extras[GROUPS])[0]))
-        threads = most_threads_for(self._inputs.source, self._inputs.options)
-        return 16 * count * self._inputs.variables.p * (2 * threads + 8)
+    def count_groups(self) -> int:
+        """No more than the limit, past which the fit will be refused."""
+        return min(MOST_GROUPS, len(set(self._extras.get(GROUPS, ())) - {None}))
 
     def keep_groups(self, means: GroupMeans) -> None:
         """A row whose group has no mean has no weight either, so it may pass for one with gaps."""
