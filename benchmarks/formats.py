@@ -193,6 +193,8 @@ def measure(folder: Path, form: Form, rows: int) -> dict[str, float]:
     """The fit comes first, since the peak of memory is that of the process."""
     path = _path(folder, form, rows)
     pcastream.fit(_path(folder, form, 1000))  # for the imports
+    if form.make is _sparse:
+        pcastream.fit(_sparse(form.rows, form.columns))  # only so many rows load the compiled kernel
     idle = _mebibytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     found = {"fit": _seconds(partial(pcastream.fit, path)), "growth": _mebibytes("VmHWM") - idle}

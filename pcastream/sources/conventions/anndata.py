@@ -22,6 +22,15 @@ def is_anndata(node: Node) -> bool:
     return not node.is_array and all((part := node.child(key)) and "_index" in part.attrs for key in ("obs", "var"))
 
 
+def refuse_outdated(node: Node) -> None:
+    """Before version 0.7, `obs` and `var` were arrays of records. X alone would be read without its genes' names."""
+    parts = (node.child(key) for key in ("obs", "var"))
+    if not node.is_array and all(part and part.is_array and part.tensor.dtype.names for part in parts):
+        raise SourceError(
+            f"{quoted(node.name)} was written by AnnData 0.6 or earlier. Read it with anndata, and write it again."
+        )
+
+
 def is_sparse_matrix(node: Node) -> bool:
     return node.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
 

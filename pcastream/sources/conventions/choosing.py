@@ -50,6 +50,7 @@ def _only_variable(group: Node) -> tuple[Node, list[Notice]]:
 
 def _array_shard(node: Node, options: OpenOptions) -> Shard:
     notices = list[Notice]()
+    anndata.refuse_outdated(node)
     if anndata.is_anndata(node):
         node = node.child("X") or node
     if not (node.is_array or anndata.is_sparse_matrix(node)):

@@ -15,6 +15,8 @@ from scipy import sparse
 
 import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, refused, tolerates
+from pcastream.operations.preview import preview_source
+from pcastream.sources.storage.policy import PathPolicy
 
 X = correlated(120, 6)
 pytestmark = [pytest.mark.usefixtures("here"), tolerates("Eigenvalues")]
@@ -128,6 +130,21 @@ def test_a_layer_on_the_command_line_and_a_matrix_stored_by_column():
         with refused("stored by column.*tocsr"):
             pcastream.fit(source)
     backed.file.close()
+
+
+def test_a_lone_annotation_is_listed_by_its_name():
+    adata = cells()[0]
+    del adata.obs["w"]
+    adata.write_h5ad("cells.h5ad")
+    assert preview_source("cells.h5ad", {}, PathPolicy(), 1 << 28)["annotations"] == ["type"]
+
+
+def test_anndata_before_version_0_7():
+    write("old.h5ad", name="X")
+    for name, count in (("obs", 120), ("var", 6)):
+        write("old.h5ad", np.zeros(count, [("index", "S4")]), name)
+    with refused("0.6 or earlier. Read it with anndata"):
+        pcastream.fit("old.h5ad")
 
 
 def test_scanpys_lazy_steps():

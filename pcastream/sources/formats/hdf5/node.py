@@ -81,6 +81,8 @@ class Hdf5Node(Node):
             for key in (key for key in item.attrs if key not in _UNUSED):
                 with suppress(TypeError):  # of a type that NumPy lacks, so of no convention
                     self.attrs[key] = _plain(item.attrs[key], item)
+        if isinstance(self.attrs.get("column-order"), str):  # AnnData's is a list, even of one name
+            self.attrs["column-order"] = [self.attrs["column-order"]]
 
     @property
     def key(self) -> str:
