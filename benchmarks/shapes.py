@@ -22,7 +22,8 @@ from benchmarks.timing import Bench, table
 SIZES = (10, 32, 100, 316, 1000, 3162, 10_000, 31_622, 100_000)
 MOST_CELLS = 10**8
 NOTICEABLE = 0.01  # seconds
-_SECONDS_OF_REPEATS = 1
+_TURNS, _TURN, _LONGEST_RACE = 3, 0.1, 20  # a count, then seconds
+_PAUSE = 0.1  # for the other library's BLAS threads to stop spinning
 _MOST_FLOPS_FOR_A_PEER = 1e10  # past this, a dense solver is many times slower than ARPACK, and is not run
 
 
@@ -81,25 +82,29 @@ HEADER = ["pcastream, s", "peer, s", "solver", "ratio", "with every eigenvalue"]
 
 
 def best(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The least of several times, and the result."""
+    """The least time in one turn, and the result."""
+    time.sleep(_PAUSE)
     times, started = [], time.perf_counter()
-    while len(times) < 200 and time.perf_counter() - started < _SECONDS_OF_REPEATS:
+    while len(times) < 50 and time.perf_counter() - started < _TURN:
         before, result = time.perf_counter(), work()
         times.append(time.perf_counter() - before)
     return min(times), result
 
 
 def race(x: Any, k: int, solvers: list[str]) -> Race:
-    """A peer counts only if its k eigenvalues agree to 1e-9."""
-    fit, model = best(lambda: pcastream.fit(x, k=k))
-    started, values = time.perf_counter(), model.eigenvalues[:k]
-    spectrum, peers = fit + time.perf_counter() - started, []
-    del model
-    for solver in solvers:
-        seconds, found = best(lambda solver=solver: PCA(k, svd_solver=solver).fit(x).explained_variance_)
-        if np.allclose(found, values, rtol=1e-9, atol=0):
-            peers.append((seconds, solver))
-    return Race(fit, spectrum, *min(peers))
+    """The contenders take turns. A peer counts only if its k eigenvalues agree to 1e-9."""
+    fits, rests, peers, started = [], [], [], time.perf_counter()
+    while len(fits) < _TURNS and time.perf_counter() - started < _LONGEST_RACE:
+        seconds, model = best(lambda: pcastream.fit(x, k=k))
+        before, values = time.perf_counter(), model.eigenvalues[:k]
+        fits.append(seconds)
+        rests.append(time.perf_counter() - before)
+        del model
+        for solver in solvers:
+            seconds, found = best(lambda solver=solver: PCA(k, svd_solver=solver).fit(x).explained_variance_)
+            if np.allclose(found, values, rtol=1e-9, atol=0):
+                peers.append((seconds, solver))
+    return Race(min(fits), min(fits) + min(rests), *min(peers))
 
 
 def point(n: int, p: int) -> Race:
