@@ -59,11 +59,10 @@ def show(which: str | None, model: str | None, as_json: bool) -> None:
         print_json(answer)
         return
     click.echo(headline(answer.model, answer.name, answer.n, answer.p, answer.k, answer.explained))
-    shown = ("method", *ModelSettings.declared(), "residual")
-    rows = [(name, value) for name in shown if (value := getattr(answer, name, None)) is not None]
-    rows += [
-        (name, ", ".join(value[:20])) for name in ("names", "columns", "targets") if (value := getattr(answer, name))
-    ]
+    shown = ("method", *ModelSettings.declared(), "center_by", "groups", "residual", "names", "columns", "targets")
+    values = ((name, getattr(answer, name, None)) for name in shown)
+    texts = ((name, ", ".join(value[:20]) if isinstance(value, list | tuple) else value) for name, value in values)
+    rows = [(name, value) for name, value in texts if value not in (None, "")]
     print_table(("", ""), rows, left=(0, 1))
 
 

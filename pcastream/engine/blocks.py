@@ -105,7 +105,8 @@ class BlockIterator:
     def _placed(self, done: list[tuple[int, int]]) -> Iterator[PlacedBlock]:
         """Every block. One that need not be read has a share of 0."""
         first_row, plan = self.first_row, self._plan
-        readers = {name: SideColumnReader(column, first_row) for name, column in self._side_columns.items()}
+        columns = self._side_columns.items()
+        readers = {name: SideColumnReader(column, first_row) for name, column in columns if not column.of_shard}
         for number, row in self.todo:
             shard = self._source.shards[number]
             watched = self.ends_round_when_settled and number == self.todo[-1][0]
@@ -113,6 +114,7 @@ class BlockIterator:
             for block in shard.blocks(self._selection, row, most):
                 rows, row = block.stop - block.start, block.stop
                 extras = {name: reader.take(rows) for name, reader in readers.items()}
+                extras |= {name: one.of_shard(number).repeat(rows) for name, one in columns if one.of_shard}
                 placed = PlacedBlock(block, number, first_row, extras, ends_round=watched and row == shard.settled_rows)
                 yield self._narrowed(placed, self._where) if self._where else placed
                 first_row += rows

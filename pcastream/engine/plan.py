@@ -181,10 +181,11 @@ def plan_pass(
         plan = replace(plan, ahead=_ahead(source, layouts, readers, 0.75 * (memory - SLACK - during)))
         during += 2 * readers * plan.ahead.size
         peak = int(SLACK + max(during, needs.afterwards))
-        # Longer rounds hide the cost of merging, and share more of a Dask array's inputs.
+        # Longer rounds hide the cost of merging and of a first request, and share more of a Dask array's inputs.
         spare = min(
             (memory - peak) / 4,
-            (_DASK_ROUND_BYTES if lazy else _ROUND_BYTES) + _ROUND_BYTES_PER_MERGE_SECOND * needs.merge,
+            (_DASK_ROUND_BYTES if lazy or source.is_remote else _ROUND_BYTES)
+            + _ROUND_BYTES_PER_MERGE_SECOND * needs.merge,
         )
         if needs.output or shared or rows is None:  # these hold a round's blocks or results
             peak = int(SLACK + max(during + 4 * spare, needs.afterwards))

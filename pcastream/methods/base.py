@@ -54,15 +54,24 @@ class FitInput:
             self.where.columns if self.where else {}
         )
 
+    def is_spelled(self, name: str) -> bool:
+        """Whether one of the `extras` is read as it is stored, even if its text looks like numbers."""
+        return name == GROUPS or bool(self.where and name in self.where.spelled)
+
     @property
     def side_columns(self) -> dict[str, SideColumn]:
         return {name: column for name, column in self.extras.items() if isinstance(column, SideColumn)}
 
     @property
+    def by_position(self) -> dict[str, SideColumn]:
+        """The side columns that do not travel with the shards, as partition keys do."""
+        return {name: column for name, column in self.side_columns.items() if column.of_shard is None}
+
+    @property
     def needs_order(self) -> bool:
         """Whether the sums depend on where each row lies, so that a later shard cannot be added out of turn."""
-        by_position = self.where and None in columns_in(self.where.step.condition)
-        return bool(self.side_columns or self.options.half_life or by_position)
+        counts_rows = self.where and None in columns_in(self.where.step.condition)
+        return bool(self.by_position or self.options.half_life or counts_rows)
 
     def most_rows(self, limit: int) -> int | None:
         """A bound on the rows that will be summed, found with little reading. None if unknown, or past the limit."""

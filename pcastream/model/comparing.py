@@ -8,6 +8,7 @@ import numpy as np
 from pcastream.errors import DataError, Notice, OptionError, listed
 from pcastream.model.components import Components
 from pcastream.model.state import ModelState
+from pcastream.rows.groups import grouping_difference
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.analysis import covariance_with
@@ -126,7 +127,7 @@ def _places_in(state: ModelState, other: ModelState) -> Array:
     """For each variable of `other`, its place among those of `state`."""
     for name, differs in (
         ("transform", state.settings.transform != other.settings.transform),
-        ("center_by", bool(state.variables.grouping) != bool(other.variables.grouping)),
+        ("center_by", grouping_difference(state.variables.grouping, other.variables.grouping)),
     ):
         if differs:
             raise OptionError(f"The models differ in `{name}`, so their variables are not the same. Fit them alike.")

@@ -14,6 +14,7 @@ from pcastream.model.notices import diagnosis_notices
 from pcastream.model.projection import Projection, causes
 from pcastream.model.state import ModelState
 from pcastream.options import ResultOptions
+from pcastream.rows.groups import GroupSpelling
 from pcastream.rows.memory import Rows
 from pcastream.rows.pipeline import pipeline_for
 from pcastream.rows.refusals import refusal
@@ -131,7 +132,10 @@ def apply_to_rows(function: Callable[[Any], T], rows: Rows, state: ModelState) -
     pipeline, groups = state.pipeline, None
     if variables.grouping:
         position, part = variables.grouping.locate(rows.schema, variables.width)
-        pipeline, groups = pipeline_for(variables, state.settings, group_part=part), rows.column(position)
+        pipeline, groups = (
+            pipeline_for(variables, state.settings, groups=GroupSpelling(part, variables.na)),
+            rows.column(position),
+        )
     try:
         return function(pipeline.on_values(rows.array if in_model_order else rows.numbers(positions), groups))
     except BadValueError as bad:

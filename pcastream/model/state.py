@@ -224,16 +224,17 @@ class ModelState:
         self._need_centre("A diagnosis")
         self.need_rows("A diagnosis")
         used, n = int(np.count_nonzero(self.significant[:k])), self.sums.effective_n
-        if n <= used:
-            raise DataError(f"Limits for {used} components need more than {used} effective rows. Lower `k`.")
+        groups = len(means.index) if (means := self.variables.group_means) else 1
+        if n <= (least := max(used, 1) + groups - 1):
+            raise DataError(f"Limits for {used} components need more than {least} effective rows. Lower `k`.")
 
         def compute() -> tuple[float, float | None]:
-            t2 = monitoring.t2_limit(used, n, alpha)
+            t2 = monitoring.t2_limit(used, n, alpha, groups)
             if k == self.p or not self.has_full_sums:
                 return t2, None
             dropped = self._without_rounding(self.spectrum.eigenvalues)[k:]
             if dropped.any():
-                return t2, monitoring.q_limit(dropped[dropped > 0], alpha)
+                return t2, monitoring.q_limit(dropped[dropped > 0], alpha) * monitoring.q_inflation(n, groups)
             # The fitted rows leave no residual, so any residual beyond rounding is a departure.
             return t2, float(self.significant[0]) * (1e-6 if self.settings.precision == "fast" else 1e-12)
 

@@ -254,6 +254,8 @@ class _ModelArrays(_ModelShape):
     names: list[str]
     columns: list[str] | None
     targets: list[str]
+    center_by: str | None  # the name under which rows give their group
+    groups: list[str] | None
     method: str
     residual: float | None
     mean: Vector

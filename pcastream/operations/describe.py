@@ -25,6 +25,8 @@ def describe_model(store: ModelStore, model: str | None) -> Any:
         **plain_settings(state.settings),
         names=store.names_of(state.id),
         targets=state.variables.targets,
+        center_by=state.variables.grouping.name if state.variables.grouping else None,
+        groups=list(state.variables.group_means.index) if state.variables.group_means else None,
         method="covariance" if state.has_full_sums else "iterative",
         residual=state.spectrum.residual,
         mean=state.sums.mean[: state.p],

@@ -150,7 +150,7 @@ class FitCache:
             "in_order": inputs.needs_order,
             "beside": {
                 name: [column.fingerprint(None), column.fingerprint(found.fit.rows)]
-                for name, column in inputs.side_columns.items()
+                for name, column in inputs.by_position.items()
             },
         }
         if whole:
@@ -193,7 +193,7 @@ class FitCache:
                     return False
             if not meta["beside"]:
                 return True
-            now = setup.method.inputs.side_columns
+            now = setup.method.inputs.by_position
             return now.keys() == meta["beside"].keys() and all(
                 now[name].fingerprint(None) == all_rows if whole else now[name].fingerprint(found.fit.rows) == so_far
                 for name, (all_rows, so_far) in meta["beside"].items()

@@ -24,6 +24,7 @@ from pcastream.sources.shards.side_column import SideColumn, memory_column
 from pcastream.sources.shards.stacked import repeated
 from pcastream.sources.source import chained
 from pcastream.stats import Array
+from pcastream.stats.decomposition import matrix_bytes
 from pcastream.stats.linear_map import TILE_CELLS
 
 T = TypeVar("T")
@@ -50,10 +51,12 @@ class MatchedSource:
         self.columns = state.variables.locate(source.schema)
         resolver = ColumnResolver(source, env.paths)
         self.groups = groups_for(state.variables, options.center_by, resolver, self.columns)
-        part = self.groups.part if self.groups else None
-        self.pipeline = pipeline_for(replace(state.variables, na=source.na), state.settings, group_part=part)
+        spelling = self.groups.spelling(source) if self.groups else None
+        self.pipeline = pipeline_for(replace(state.variables, na=source.na), state.settings, groups=spelling)
         self.kept = self._resolve_keep()
         self._notices = state.variables.matching_notices(source.schema) + resolver.notices
+        # Filling a gap by its expected value inverts the correlation matrix.
+        self._gap_bytes = matrix_bytes(state.p, gaps=True) if state.settings.missing == "pairwise" else 0
         self._mapper: RowMapper | None = None
 
     @property
@@ -106,7 +109,7 @@ class MatchedSource:
         needs = MemoryNeeds(
             tile=max(64, min(16384, (1 << 20) // p)),
             thread=lambda _: 8 * _TILES_HELD * max(TILE_CELLS, 16 * p),
-            driver=_WRITER_BYTES + 16 * p * width,  # the model's matrix too
+            driver=_WRITER_BYTES + self._gap_bytes + 16 * p * width,  # the model's matrix too
             output=8 * (width + _NUMBERS_PER_KEPT_VALUE * len(self.kept)),
             flops=2 * p * width,
         ).with_pipeline(self.pipeline, p)
@@ -115,7 +118,7 @@ class MatchedSource:
         extras = {name: Extra(at) for name, at in kept.items() if isinstance(at, int)}
         if self.groups:
             kept[GROUPS] = at = self.groups.column
-            extras |= {GROUPS: Extra(at, at not in self.source.schema.left_out)} if isinstance(at, int) else {}
+            extras |= {GROUPS: Extra(at)} if isinstance(at, int) else {}
         selection = Selection(self.columns, extras)
         side_columns = {name: column for name, column in kept.items() if isinstance(column, SideColumn)}
         self._mapper = RowMapper(self.source, selection, side_columns, needs, self._options)

@@ -12,6 +12,7 @@ from pcastream.model.state import ModelState
 from pcastream.operations.decompose import Decomposition
 from pcastream.operations.environment import Environment, Outcome
 from pcastream.options import DecomposeOptions, RunOptions
+from pcastream.rows.groups import grouping_difference, respelled_notices
 from pcastream.rows.variables import Variables
 from pcastream.stats import Array
 from pcastream.stats.groups import with_between
@@ -53,11 +54,8 @@ def comparable_sums(first: ModelState, other: ModelState) -> FullSums:
             settings = replace(settings, column_weights=settings.column_weights[order[: other.p]])
         if difference := settings_difference(first.settings, settings):
             raise DataError(difference)
-        mine, theirs = (state.variables.grouping for state in (first, other))
-        if bool(mine) != bool(theirs):
-            raise DataError("only one has `center_by`")
-        if mine and theirs and mine.name and theirs.name and mine.name != theirs.name:
-            raise DataError(f"their `center_by` is {listed([mine.name, theirs.name])}")
+        if difference := grouping_difference(first.variables.grouping, other.variables.grouping):
+            raise DataError(difference)
     except DataError as error:
         cause = str(error).rstrip(".")
         raise DataError(f"The models {first.id} and {other.id} cannot be merged: {cause}. Fit them alike.") from None
@@ -74,9 +72,10 @@ def merge_models(states: Sequence[ModelState], running: RunOptions, env: Environ
     first = states[0]
     decompose = Decomposition(running, env, sum(state.nbytes for state in states), cached=False)
     sums = decompose.merged(*(comparable_sums(first, state) for state in states))
-    variables = first.variables
+    variables, notices = first.variables, list[Notice]()
     for state in states[1:]:
         if variables.group_means and (theirs := state.variables.group_means):
+            notices += respelled_notices(variables.group_means, theirs)
             order = _order_of(first.variables, state.variables)
             means, between = variables.group_means.merged(theirs if order is None else theirs.finished(order))
             variables, sums = variables.with_group_means(means), with_between(sums, between)
@@ -86,7 +85,6 @@ def merge_models(states: Sequence[ModelState], running: RunOptions, env: Environ
     found = solve(
         replace(variables, na=markers), sums, settings, DecomposeOptions(k=max(s.k for s in states)), decompose
     )
-    notices = []
     if len({state.id for state in states}) < len(states):
         notices.append(Notice("model_repeated", "A model is given more than once, so its rows count more than once."))
     if len({(s.variables.weight_name or s.variables.weight_position) for s in states}) > 1:

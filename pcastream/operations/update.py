@@ -20,6 +20,7 @@ from pcastream.operations.environment import QUICK_VARIABLES, Environment, Outco
 from pcastream.operations.merge import comparable_sums
 from pcastream.operations.row_names import names_at
 from pcastream.options import DecomposeOptions, FitOptions, UpdateOptions
+from pcastream.rows.groups import respelled_notices
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.columns.row_options import groups_for, resolve_where, without_ruled_out_shards
 from pcastream.sources.opening import open_for
@@ -110,6 +111,8 @@ def sum_increment(state: ModelState, data: Any, given: Mapping[str, Any], env: E
         fit = replace(fit, sample=replace(fit.sample, names=names))
     notices = [*variables.matching_notices(source.schema), *resolver.notices, *counted(fit.counts)]
     notices += cluster_notices(source, options)
+    if state.variables.group_means and fit.grouped and fit.grouped.means:
+        notices += respelled_notices(state.variables.group_means, fit.grouped.means)
     if weights is None and state.settings.half_life is None and state.sums.weight != state.sums.n:
         text = "The model's earlier rows are weighted, and each of these weighs 1. If not, give `weights`."
         notices.append(Notice("rows_not_weighted", text))

@@ -14,7 +14,7 @@ import numpy as np
 
 from pcastream.errors import DataError, quoted
 from pcastream.rows.dates import date_part, instants, parse_date
-from pcastream.rows.distinct import distinct, is_missing
+from pcastream.rows.distinct import cleaned
 from pcastream.rows.missing import mark_missing, numeric_markers
 from pcastream.stats import Array
 
@@ -108,9 +108,8 @@ def _typed(name: str, values: Array, na: tuple[str, ...]) -> _Values:
         return _Values(name, _NUMBER, values, np.isnan(mark_missing(numeric_markers(na), values)))
     if values.dtype.kind == "M":
         return _Values(name, _DATE, *instants(values, name))
-    each, codes = distinct(values)
-    each = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in each]
-    missing = np.array([is_missing(value) or (isinstance(value, str) and value in na) for value in each], bool)
+    each, codes = cleaned(values, na, name)
+    missing = np.array([value is None for value in each], bool)
     present = [value for value, absent in zip(each, missing, strict=True) if not absent]
     if not present:
         return _Values(name, None, np.zeros(len(each)), missing, codes)
@@ -124,7 +123,9 @@ def _typed(name: str, values: Array, na: tuple[str, ...]) -> _Values:
 
 
 def _as_number(text: str) -> float:
-    return {"true": 1, "false": 0}[text.lower()] if text.lower() in ("true", "false") else float(text)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,19}", text) else float(text)  # an id keeps all its digits
 
 
 def _as_kind(side: _Values, kind: str, other: str) -> _Values:
@@ -146,7 +147,6 @@ def _as_kind(side: _Values, kind: str, other: str) -> _Values:
 
 
 def _is_date(literal: Any, sign: str) -> bool:
-    """Whether text is meant as a date. If it were compared as text, 1/2/2020 would come before 2019-01-01."""
     if not (isinstance(literal, Literal) and isinstance(literal.value, str) and parse_date(literal.value)):
         return False
     pattern = r"\d{4}-\d\d-" if sign in ("==", "!=") else r"\d{4}-"
@@ -162,6 +162,12 @@ def _compared(comparison: Comparison, left: _Values, right: _Values) -> Array:
             _is_date(side, comparison.sign) for side in (comparison.left, comparison.right)
         )
         kind = _DATE if has_date else _NUMBER if _NUMBER in kinds else _TEXT
+        if kind == _TEXT and comparison.sign not in ("==", "!="):
+            # By the alphabet, mid would come after high, and 2020-6-1 after 2020-12-01.
+            raise DataError(
+                f"{quoted(left.name)} and {quoted(right.name)} are text, which has no order. Use == or in, "
+                "write a date as 2020-06-01, or leave a number's quotes out."
+            )
         left, right = _as_kind(left, kind, right.name), _as_kind(right, kind, left.name)
         with np.errstate(over="ignore"):  # a constant takes the column's type, in which 20.1 has been rounded too
             met = met & _SIGNS[comparison.sign](left.values, right.values)
@@ -187,7 +193,7 @@ def may_hold(condition: Condition, columns: Mapping[str | None, Array], count: i
     def of_name(name: Name) -> _Values:
         label, values = name.column or ROW, columns[name.column]
         if name.part:
-            return _typed(f"{label}.{name.part}", date_part(without_markers(values, na), name.part, label), ())
+            return _typed(f"{label}.{name.part}", date_part(without_markers(values, na, label), name.part, label), ())
         return _typed(label, values, na if name.column else ())
 
     def operand(side: Name | Literal) -> _Values:
@@ -210,9 +216,26 @@ def may_hold(condition: Condition, columns: Mapping[str | None, Array], count: i
     return np.broadcast_to(bound(condition, True), count)
 
 
-def without_markers(values: Array, na: tuple[str, ...]) -> Array:
-    """A column of objects, with None for each text in `na`."""
-    if not na or values.dtype.kind not in "OUT":
+def without_markers(values: Array, na: tuple[str, ...], name: str) -> Array:
+    """A column of text or objects, with None for each missing value."""
+    if values.dtype.kind in "biufM":
         return values
-    each, codes = distinct(values)
-    return np.fromiter((None if isinstance(value, str) and value in na else value for value in each), object)[codes]
+    each, codes = cleaned(values, na, name)
+    return np.fromiter(each, object, len(each))[codes]
+
+
+def spelled_columns(condition: Condition) -> set[str | None]:
+    """Those whose text must not be read as floats, which would make 1.1 of 1.10 and round an id."""
+
+    def is_exact(one: Name | Literal) -> bool:
+        return isinstance(one, Literal) and (
+            isinstance(one.value, str) or (type(one.value) is int and abs(one.value) >= 2**53)
+        )
+
+    return {
+        one.column for leaf in leaves(condition) if any(map(is_exact, leaf)) for one in leaf if isinstance(one, Name)
+    }
+
+
+def texts_in(condition: Condition) -> set[str]:
+    return {str(one.value).lower() for leaf in leaves(condition) for one in leaf if isinstance(one, Literal)}

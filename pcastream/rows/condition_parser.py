@@ -130,7 +130,10 @@ class _Parser:
             return self._name(token)
         token = self._take("number", "text", "date", "true", "false") or self._refuse("Expected a name or a value")
         if token.kind == "text":
-            return Literal(token.text[1:-1].replace(2 * token.text[0], token.text[0]))
+            text = token.text[1:-1].replace(2 * token.text[0], token.text[0]).strip()
+            if parse_date(text) and re.search(r"[T ].*[-+ZU]", text):
+                self._refuse("Dates are compared by their own clocks. Write this one in the column's time zone", token)
+            return Literal(text)
         if token.kind == "date":
             return Literal(token.text, is_date=True) if parse_date(token.text) else self._refuse("It is no date", token)
         if token.kind == "number":

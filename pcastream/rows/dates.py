@@ -35,7 +35,14 @@ def _fields_of(value: Any, name: str) -> tuple[int, ...]:
         return tuple(getattr(value, field, 0) for field in _FIELDS)
     if isinstance(value, str | np.datetime64) and (found := parse_date(str(value))):
         return found
-    raise DataError(f"{quoted(name)} holds {quoted(value)}, which is not a date. Write dates as 2020-12-31.")
+    cure = (
+        "Write dates as 2020-12-31"
+        if isinstance(value, str)
+        else "A time axis needs units such as days since 2000-01-01"
+    )
+    raise DataError(
+        f"{quoted(name)} holds {quoted(value if isinstance(value, str) else str(value))}, which is not a date. {cure}."
+    )
 
 
 def _fields(values: Array, name: str) -> tuple[Array, Array]:

@@ -1,10 +1,11 @@
 """A column's distinct values, so that work on text and other objects is done once for each."""
 
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
-from pcastream.errors import DataError
+from pcastream.errors import DataError, quoted
 from pcastream.stats import Array
 
 
@@ -25,3 +26,15 @@ def is_missing(value: Any) -> bool:
     if isinstance(value, str | bytes):
         return not value
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def cleaned(values: Array, na: tuple[str, ...], name: str) -> tuple[list[Any], Array]:
+    """As `distinct`, with text stripped, and None for each missing value and each text in `na`."""
+    markers, (each, codes) = {marker.lower() for marker in na}, distinct(values)
+    if any(isinstance(value, timedelta | np.timedelta64) for value in each):
+        raise DataError(f"{quoted(name)} holds durations, whose unit is unknown here. Give them as numbers.")
+    each = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in each]
+    each = [value.strip() if isinstance(value, str) else value for value in each]
+    return [
+        None if is_missing(one) or (isinstance(one, str) and one.lower() in markers) else one for one in each
+    ], codes

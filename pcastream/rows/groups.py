@@ -1,13 +1,15 @@
 """The groups of `center_by`: where rows give theirs, their names, and the step that subtracts their means."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pcastream.errors import DataError, listed, quoted
+from pcastream.errors import DataError, Notice, listed, quoted
 from pcastream.rows.arrays import plain
 from pcastream.rows.batch import GROUPS, Batch
 from pcastream.rows.condition import without_markers
@@ -19,7 +21,7 @@ from pcastream.rows.schema import Schema
 from pcastream.stats import Array, Packed
 from pcastream.stats.groups import GroupMeans
 
-_NUMBERS: Any = (Real, Decimal, np.bool_)
+_NUMBERS: Any = (Real, Decimal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +53,21 @@ class Grouping:
         raise DataError(f"The model centres each row on its group's mean{lack}. Give each row's group in `center_by`.")
 
 
+def grouping_difference(a: Grouping | None, b: Grouping | None) -> str | None:
+    """Why two models' groups are not the same thing, for a message."""
+    if not (a and b):
+        return "only one has `center_by`" if a or b else None
+    return f"their `center_by` is {listed([a.name, b.name])}" if a.name and b.name and a.name != b.name else None
+
+
 def _name_of(value: Any, markers: list[float]) -> str | None:
-    """One text for a group, whatever type it comes in: 3, 3.0 and "3" are one."""
+    """One text for a group, whatever type it comes in: 3, 3.0 and "3" are one, and so are True and "TRUE"."""
     if is_missing(value):
         return None
+    if isinstance(value, bool | np.bool_) or (isinstance(value, str) and value.lower() in ("true", "false")):
+        return str(value).lower()
+    if isinstance(value, str) and (whole := re.fullmatch(r"(-?[0-9]+)[.,]0+", value)):
+        return None if float(whole[1]) in markers else whole[1]
     if not isinstance(value, _NUMBERS):
         return str(plain(np.array([value], None if isinstance(value, np.datetime64) else object))[0])
     if isinstance(value, float | np.floating) and not abs(float(value)) < 2**53:
@@ -62,12 +75,36 @@ def _name_of(value: Any, markers: list[float]) -> str | None:
     return None if any(value == marker for marker in markers) else str(int(value) if value == int(value) else value)
 
 
-def group_names(values: Array, part: str | None, na: tuple[str, ...]) -> Array:
+class GroupSpelling(NamedTuple):
+    """How a column's values give groups."""
+
+    part: str | None  # of a date
+    na: tuple[str, ...]
+
+
+def group_names(values: Array, spelling: GroupSpelling) -> Array:
     """Each row's group as text, or None if it has none."""
-    values = without_markers(values, na)
+    part, na = spelling
+    values = without_markers(values, na, "center_by")
     each, codes = distinct(date_part(values, part, "center_by") if part else values)
     markers = [] if part else numeric_markers(na)
     return np.fromiter((_name_of(value, markers) for value in each), object, len(each))[codes]
+
+
+def respelled_notices(before: GroupMeans, added: GroupMeans) -> list[Notice]:
+    """A warning if a new group is a known one's number in another spelling, as when one source reads 01 as 1."""
+
+    def number(name: str) -> float | None:
+        with suppress(ValueError):
+            return float({"true": "1", "false": "0"}.get(name, name.replace(",", ".")))
+        return None
+
+    known = {number(name): name for name in before.index}
+    for name in added.index:
+        if name not in before.index and (value := number(name)) is not None and value in known:
+            text = "The group {group:quoted} is new, and was kept apart from {known:quoted}. Check its spelling."
+            return [Notice("group_respelled", text, group=name, known=known[value])]
+    return []
 
 
 def missing_group(row: int) -> RefusedValueError:
@@ -79,14 +116,13 @@ def missing_group(row: int) -> RefusedValueError:
 class NameGroups:
     """The step that names each row's group. One without a group is refused, unless `missing` is drop."""
 
-    part: str | None
-    na: tuple[str, ...]
+    spelling: GroupSpelling
     missing: str
     drops: bool  # a projection keeps such a row, which gets no scores
     needs_whole_rows: ClassVar[bool] = False
 
     def __call__(self, batch: Batch) -> Batch:
-        names = group_names(batch.extras[GROUPS], self.part, self.na)
+        names = group_names(batch.extras[GROUPS], self.spelling)
         batch, is_named = batch.with_extra(GROUPS, names), names.astype(bool)
         if is_named.all():
             return batch

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from pcastream.options import SumSettings
 from pcastream.rows.batch import GROUPS, Batch
 from pcastream.rows.filtering import Filter
-from pcastream.rows.groups import CentreGroups, NameGroups
+from pcastream.rows.groups import CentreGroups, GroupSpelling, NameGroups
 from pcastream.rows.land import DropLand
 from pcastream.rows.missing import KeepComplete, MarkMissing, numeric_markers
 from pcastream.rows.transform import Transform
@@ -81,12 +81,9 @@ def pipeline_for(
     where: Filter | None = None,
     land: DropLand | None = None,
     weighs: bool = False,
-    group_part: str | None = None,
+    groups: GroupSpelling | None = None,
 ) -> Pipeline:
-    """The steps, in order. Only a pass that makes sums `weighs` its rows; a projection keeps every row.
-
-    `group_part` is the part of a date, such as its month, that is a row's group.
-    """
+    """The steps, in order. Only a pass that makes sums `weighs` its rows; a projection keeps every row."""
     steps, grouping = list(marking(variables.na, where).steps), variables.grouping
     copies = densifies = False
     if land:
@@ -94,7 +91,7 @@ def pipeline_for(
     if weighs:
         steps.append(Weigh(settings.missing))
     if grouping:
-        steps.append(NameGroups(group_part, variables.na, settings.missing, drops=weighs))
+        steps.append(NameGroups(groups or GroupSpelling(None, variables.na), settings.missing, drops=weighs))
     if settings.transform:
         steps.append(transform := Transform(settings.transform, variables.p))
         copies, densifies = True, not transform.keeps_zeros

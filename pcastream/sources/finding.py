@@ -2,9 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 
 from pcastream.errors import AccessError, LimitError, Notice, SourceError, SourceNotFoundError, listed, quoted
 from pcastream.sources.registry import MARKERS, SUFFIXES, format_at, format_by_log, format_by_name, format_function
@@ -12,7 +13,7 @@ from pcastream.sources.shards.partitions import Keys, keys_in
 from pcastream.sources.storage.location import LocalPath, Location
 from pcastream.sources.storage.member import Member, file_of
 from pcastream.sources.storage.policy import PathPolicy
-from pcastream.sources.storage.remembering import concurrently
+from pcastream.sources.storage.remembering import concurrently, current_replies
 from pcastream.sources.unread import logged_table
 
 _DEEPEST = 12
@@ -37,6 +38,18 @@ def _look_ahead(locations: list[Location]) -> None:
     """Ask an object store side by side what the search is about to ask it in turn."""
     if len(locations) > 1 and locations[0].is_remote:
         concurrently(lambda one: one.stat() or _has_marker(one) or one.children(), locations)
+
+
+def _look_around(location: Location) -> None:
+    """Ask an object store all at once what opening a folder or a store will ask it in turn."""
+    folders = [folder for folder in (location, location / "..") if folder.allowed()]
+    questions: list[Callable[[], object]] = [partial(folder.read, marker) for folder in folders for marker in MARKERS]
+
+    def ask(question: Callable[[], object]) -> None:
+        with suppress(SourceError):  # it may not be needed, and fails again if it is
+            question()
+
+    concurrently(ask, [location.stat, *questions], shares_bytes=True)
 
 
 class ShardFinder:
@@ -66,6 +79,8 @@ class ShardFinder:
 
     def _find(self, path: str) -> list[Location]:
         location = self._paths.locate(path)
+        if location.is_remote and current_replies() and not (_WILDCARD.search(path) or format_by_name(path)):
+            _look_around(location)
         if found := self._at(location):
             if found[0] is not location:
                 self._warn_inside_a_table(location)

@@ -118,6 +118,15 @@ class Source:
             return key_column(name, self.shards, [own[name] for own in self.keys]) if is_key else None
         return found[0] if len(found) == 1 else chained(found)
 
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """What marks a missing value in a column of text: `na`, and in a text table the usual words too."""
+        if not self.schema.reading:
+            return self.na
+        from pcastream.sources.shards.text_numbers import NumberStyle  # it needs Arrow, which other sources may not
+
+        return tuple(NumberStyle(na=self.na).markers)
+
     def side_names(self) -> list[str]:
         """Names that `side_column` knows, for a message."""
         return [*self.shards[0].side_names(), *(self.keys[0] if self.keys else ())]

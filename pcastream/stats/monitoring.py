@@ -41,11 +41,17 @@ def diagnose(z: Array, axes: Array, whitening: Array, t2_limit: float, q_limit: 
     return Diagnosis(t2, q, t2_limit, q_limit, outlier, Contributions(t2_parts, q_parts))
 
 
-def t2_limit(k: int, n: float, alpha: float) -> float:
-    """The limit for a row that took no part in the fit of n rows."""
+def t2_limit(k: int, n: float, alpha: float, groups: int = 1) -> float:
+    """The limit for a row that took no part in the fit of n rows. Each group's mean took a degree of freedom."""
     from scipy.special import fdtri
 
-    return float(k * (n - 1) * (n + 1) / (n * (n - k)) * fdtri(k, n - k, 1 - alpha)) if k else 0.0
+    free = n - groups - k + 1
+    return float(k * (n - 1) * (n + groups) / (n * free) * fdtri(k, free, 1 - alpha)) if k else 0.0
+
+
+def q_inflation(n: float, groups: int) -> float:
+    """How much larger a new row's anomaly is than the fitted rows', beyond what a single mean would leave."""
+    return (n - 1) / (n - groups) * (n + groups) / (n + 1)
 
 
 def q_limit(dropped: Array, alpha: float) -> float:

@@ -105,6 +105,30 @@ def test_rows_without_a_group_or_a_value(p, options):
     assert (np.isnan(model.project(x, center_by=given)[:, 0]) == ~kept).all()
 
 
+def test_groups_are_the_same_in_every_format_or_a_warning_says_so():
+    x, groups = cyclic(40, 2, 2)
+    frame = pd.DataFrame(x, columns=["a", "b"])
+    for values in (groups == 1, groups + 3.0):
+        frame.assign(g=values).to_csv("t.csv", index=False)
+        model = pcastream.fit("t.csv", center_by="g").update(frame.assign(g=values))
+        assert_fits(model, np.tile(anomalies(x, groups), (2, 1)))
+        assert_close(model.project({"a": x[1, 0], "b": x[1, 1], "g": values[1].item()}), model.project("t.csv")[1])
+    with pytest.warns(UserWarning, match="The group '03' is new, and was kept apart from '3'"):
+        model.update(frame.assign(g="03"))
+    with refused("differ in `center_by`"):
+        pcastream.compare(model, pcastream.fit(frame.assign(h=groups), center_by="h"))
+
+
+def test_limits_allow_for_the_groups_degrees_of_freedom(rng):
+    spreads, rates = np.r_[9, 6, np.ones(8)], []
+    for _ in range(60):
+        x = rng.standard_normal((648, 10)) * spreads
+        groups = np.arange(len(x)) % 12
+        found = pcastream.fit(x[:48], center_by=groups[:48], k=2).diagnose(x[48:], alpha=0.05, center_by=groups[48:])
+        rates.append([(found.t2 > found.t2_limit).mean(), (found.q > found.q_limit).mean()])
+    np.testing.assert_allclose(np.mean(rates, 0), 0.05, atol=0.035)
+
+
 def test_refusals():
     x, groups = cyclic(30, 3)
     for options, message in [
@@ -118,7 +142,7 @@ def test_refusals():
     for call in (model.project, model.diagnose, model.update):
         with refused("Give each row's group in `center_by`"):
             call(x)
-    with refused("one of the variables"):
+    with refused("Give a list, with a group for each row"):
         model.project(x, center_by=2)
     with refused("fitted without `center_by`"):
         pcastream.fit(x).project(x, center_by=groups)
@@ -177,6 +201,7 @@ def test_over_http(tmp_path):
         frame.to_csv(server.data / "t.csv", index=False)
         assert server.answer("/fit", source="t.csv", center_by="day.month", where="day < 2023-01-01")["n"] == 36
         server.answer("/update", rows=frame.to_dict("records"), where="day.year == 2023")
+        assert server.get("/models/default").json()["center_by"] == "day.month"
         scores = anomalies(x, groups) @ np.array(server.get("/models/default").json()["components"]).T
         assert_close(server.answer("/project", rows=frame.to_dict("records"))["scores"], scores)
         assert_close(server.answer("/project", rows=x[:2].tolist(), center_by=[1, 2])["scores"], scores[:2])

@@ -72,6 +72,9 @@ FAULTS = {
     "site > 3": r"'site' \(text\) cannot be compared with '3' \(numbers\)",
     "time > 2020": r"cannot be compared with 'time' \(dates\). Quote a date, or take its part",
     "site.year == 3": "'site' holds .*, which is not a date",
+    "site >= 'north'": "'site' and 'north' are text, which has no order",
+    "time > '2020-06-01T00:00Z'": "Write this one in the column's time zone",
+    "time >= '2020-6-1'": "which is not a date",
     "depth": "'depth' holds values other than true and false",
     "a > 99": "No row of .* meets `where`",
     "row > 999": "No row of .* meets `where`",
@@ -90,6 +93,49 @@ def test_what_is_ambiguous_is_refused():
     assert pcastream.fit(T.assign(row=T.index % 2), columns=ABC, where="`row` == 1").n == 200
     with refused("holds '11/20/2019', which is not a date"):
         pcastream.fit(T.assign(time=T.time.dt.strftime("%m/%d/%Y")), columns=ABC, where="time > '2020-01-01'")
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "iterative", "k": 3}])
+def test_text_keeps_its_spelling_and_a_text_table_its_markers(options):
+    codes = np.resize(["1.1", "1.10", "01", "1"], 400)
+    frame = pd.DataFrame(X, columns=ABC).assign(
+        v=codes, id=2**60 + np.arange(400) % 2, land=np.resize(["NA", "ZA", " DE", "?"], 400)
+    )
+    frame.to_csv("t.csv", index=False), frame.to_parquet("t.parquet")
+    for source in (frame, "t.csv", "t.parquet"):
+        for where, rows in {
+            "v == '1.10'": X[1::4],
+            "v != '01'": X[codes != "01"],
+            f"id == {2**60 + 1}": X[1::2],
+        }.items():
+            assert_fits(pcastream.fit(source, columns=ABC, where=where, **options), rows)
+        model = pcastream.fit(source, columns=ABC, center_by="v", **options)
+        assert_close(model.group_means["1.10"], X[1::4].mean(0))
+        assert_close(model.project("t.csv"), model.project(frame))
+    for where, rows in {"land != 'ZA'": X[2::4], "land in ('NA', 'DE')": X[::2]}.items():
+        assert_fits(pcastream.fit("t.csv", columns=ABC, where=where, **options), rows)
+    with refused("group is missing at (line 2|row 0)"):
+        pcastream.fit("t.csv", columns=ABC, center_by="land", **options)
+
+
+def test_durations_are_refused():
+    step = xr.DataArray(X, {"step": np.arange(400).astype("m8[h]").astype("m8[ns]")}, ("step", "x"))
+    for source in (step, T[ABC].assign(step=step.step.to_numpy())):
+        for options in ({"where": "step >= 24"}, {"center_by": "step"}):
+            with refused("holds durations"):
+                pcastream.fit(source, **options)
+
+
+def test_a_file_that_joins_an_earlier_partition_is_all_that_is_read():
+    def write(name, rows):
+        Path(name).parent.mkdir(parents=True, exist_ok=True), pd.DataFrame(rows, columns=ABC).to_parquet(name)
+        return cli("fit", "parts", "--where", "site != 'm'", "--center-by", "site")["rows_read"]
+
+    write("parts/site=z/0.parquet", X[:100])
+    added = {"site=a/0": X[100:200], "site=m/0": X[200:300], "site=a/1": X[300:]}
+    assert [write(f"parts/{name}.parquet", rows) for name, rows in added.items()] == [100, 0, 100]
+    a = X[np.r_[100:200, 300:400]]
+    assert_fits(pcastream.Workspace().model(), np.vstack([a - a.mean(0), X[:100] - X[:100].mean(0)]))
 
 
 @pytest.mark.parametrize("method", ["covariance", "iterative"])
@@ -256,3 +302,5 @@ def test_a_region_of_a_curvilinear_grid_and_of_several_fields():
     both = xr.Dataset({"t": data.assign_coords(depth=(("x", "y"), depth)), "index": data[:, 0, 0] * 2 + data[:, 5, 5]})
     rows = np.column_stack([data.to_numpy()[:, depth.T < 9], both["index"]])
     assert_fits(pcastream.fit(both, variables=["t", "index"], region="depth < 9"), rows)
+    with pytest.warns(UserWarning, match="The field 'u' lacks 'lat'"):
+        pcastream.fit(xr.Dataset({"t": field(), "u": field().rename(lat="y")}), variables="t,u", region="lat > 0")

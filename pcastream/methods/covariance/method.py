@@ -48,7 +48,7 @@ class CovarianceMethod(Method):
         self._side_columns, self._where = inputs.side_columns, inputs.where.step if inputs.where else None
         text = inputs.source.schema.left_out
         extras = {
-            name: Extra(column, numeric=name == WEIGHTS or column not in text)
+            name: Extra(column, numeric=name == WEIGHTS or not (column in text or inputs.is_spelled(name)))
             for name, column in (inputs.extras | {LABELS: inputs.label}).items()
             if isinstance(column, int)
         }
@@ -88,8 +88,9 @@ class CovarianceMethod(Method):
         return GroupedReducer(**vars(reducer), most_groups=self._most_groups) if self.inputs.groups else reducer
 
     def _pipeline(self, variables: Variables, land: DropLand | None = None) -> Pipeline:
-        part = self.inputs.groups.part if self.inputs.groups else None
-        return pipeline_for(variables, self.inputs.options, where=self._where, land=land, weighs=True, group_part=part)
+        groups, options = self.inputs.groups, self.inputs.options
+        spelling = groups.spelling(self.inputs.source) if groups else None
+        return pipeline_for(variables, options, where=self._where, land=land, weighs=True, groups=spelling)
 
     def _plain_reducer(self, variables: Variables) -> SumsReducer:
         return SumsReducer(

@@ -156,14 +156,16 @@ class IterativeMethod(Method):
         for shard in source.shards:
             shard.prepare_to_reread()
         self._kept_bytes = bytes_to_keep(source, self._variables.p, self.tiling.plan, self.inputs.options)
+        rows = None if source.rows is None else ChosenRows(self.inputs, source.rows)
         if self._kept_bytes:
             blocks = self.tiling.placed_blocks(source, self._variables.positions, first_pass=True)
+            blocks = rows.blocks(blocks) if rows else blocks
             self._kept = read_and_keep(
                 blocks, reporting(progress, None), as_read=bool(self._pipeline.steps or self.inputs.groups)
             )
         lengths = self._shard_rows()
         total, self._progress = sum(lengths), progress
-        self._rows = ChosenRows(self.inputs, total)
+        self._rows = rows or ChosenRows(self.inputs, total)
         self._n, self._groups = len(self._rows.positions), self._rows.count_groups()
         if self._n < 2:
             raise DataError(f"A fit needs at least two rows, and {self._n} could be used. Give more rows.")
@@ -180,7 +182,7 @@ class IterativeMethod(Method):
 
     def _shard_rows(self) -> list[int]:
         shards, nothing = self.inputs.source.shards, Selection(np.array([], np.int64))
-        if self._kept:
+        if self._kept and self.inputs.source.rows is None:
             ends = {placed.shard: placed.block.stop for placed in self._kept}
             return [ends.get(number, 0) for number in range(len(shards))]
         return [

@@ -8,14 +8,13 @@ import numpy as np
 from pcastream.engine.blocks import PlacedBlock
 from pcastream.methods.base import FitInput, no_rows_met
 from pcastream.methods.iterative.reducers import RANKS, rows_of
-from pcastream.rows.batch import GROUPS, LABELS, Batch
+from pcastream.rows.batch import GROUPS, Batch
 from pcastream.rows.distinct import distinct
 from pcastream.rows.filtering import MASK, extra_name
 from pcastream.rows.groups import group_names, missing_group
 from pcastream.rows.refusals import refusal
 from pcastream.sources.columns.reading import column_of
 from pcastream.sources.columns.row_options import Column
-from pcastream.sources.shards.side_column import SideColumn
 from pcastream.stats import Array
 from pcastream.stats.groups import MOST_GROUPS, GroupMeans
 from pcastream.stats.values import dense
@@ -30,21 +29,24 @@ class ChosenRows:
         self._inputs, self._total, self._extras = inputs, total, dict[str, Array]()
         self.positions: Array = np.arange(total)
         if where := inputs.where:
-            mask = where.step.may_keep({name: self._whole(one) for name, one in where.columns.items()}, self.positions)
+            mask = where.step.may_keep(
+                {name: self._whole(one, name) for name, one in where.columns.items()}, self.positions
+            )
             if not len(positions := np.flatnonzero(mask)):
                 raise no_rows_met(inputs.source)
             self.positions, self._extras = positions, {extra_name(MASK): mask, RANKS: np.cumsum(mask) - 1}
         self.lack_a_group = np.zeros(len(self.positions), bool)
         if groups := inputs.groups:
             names = self._extras[GROUPS] = np.full(total, None, object)
-            names[self.positions] = group_names(self.values(groups.column), groups.part, inputs.variables.na)
+            names[self.positions] = group_names(self.values(groups.column, GROUPS), groups.spelling(inputs.source))
             self.lack_a_group = ~names[self.positions].astype(bool)
             if self.lack_a_group.any() and inputs.options.missing != "drop":
                 row = int(self.positions[self.lack_a_group.argmax()])
                 raise refusal(missing_group(row), f"row {row}", str)
 
-    def _whole(self, column: Column, role: str = LABELS) -> Array:
-        column = column if isinstance(column, SideColumn) else column_of(self._inputs.source, column, role)
+    def _whole(self, column: Column, role: str) -> Array:
+        if isinstance(column, int):
+            column = column_of(self._inputs.source, column, role, spelled=self._inputs.is_spelled(role))
         column.fingerprint(None)
         values = column.whole()
         column.check_unchanged()
@@ -52,7 +54,7 @@ class ChosenRows:
             raise column.mismatch(f"{self._total:,}")
         return values
 
-    def values(self, column: Column, role: str = LABELS) -> Array:
+    def values(self, column: Column, role: str) -> Array:
         """A column's value for each of these rows."""
         return self._whole(column, role)[self.positions]
 

@@ -84,7 +84,9 @@ def _readings(source: Source, columns: Array, n: int, pipeline: Pipeline) -> Ite
         in_parts.append(boxes("tiles", chunks.rows, chunks))
     if all(layout.sparse for layout in layouts) and not pipeline.densifies:
         yield from (bands("rows", rows) for rows in _SPARSE_ROWS)
-    yield from (bands("rows", rows) for rows in (max(64, _BLOCK_CELLS // len(columns)), 8, 1))
+    most = max(64, _BLOCK_CELLS // len(columns))
+    yield from (bands("rows", most >> 3 * i) for i in range((most.bit_length() + 2) // 3))  # an eighth each time
+    yield bands("rows", 1)
     yield from in_parts
     yield from (bands("tiles", rows) for rows in (16, 4, 1))
 

@@ -81,9 +81,11 @@ def read_whole(source: Source, columns: Array, most_rows: float = math.inf) -> A
     return np.concatenate(parts) if parts else np.empty((0, len(columns)))
 
 
-def column_of(source: Source, position: int, role: str = LABELS) -> SideColumn:
-    """One column of a source, read alone: as numbers if it is numeric, and otherwise as it is."""
-    selection = Selection(np.array([], int), {role: Extra(position, position not in source.schema.left_out)})
+def column_of(source: Source, position: int, role: str = LABELS, *, spelled: bool = False) -> SideColumn:
+    """One column of a source, read alone: as numbers if it is numeric and not `spelled`, and otherwise as it is."""
+    selection = Selection(
+        np.array([], int), {role: Extra(position, not (spelled or position in source.schema.left_out))}
+    )
 
     def parts(start: int) -> Iterator[Array]:
         for batch in _batches(

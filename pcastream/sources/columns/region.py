@@ -22,11 +22,14 @@ def cells_in_region(text: str, grid: Grid | None, notices: list[Notice]) -> Arra
     """For each cell, whether it is inside. A field that lacks a coordinate is not limited by it."""
     if grid is None:
         raise OptionError("`region` picks the cells of a field, and this source is none. Use `columns`.")
-    fields = [(part, _coordinates(part)) for _, part, _ in grid.fields()]
-    known = {name: found for _, coordinates in fields for name, found in coordinates.items()}
+    fields = [(field, part, _coordinates(part)) for field, part, _ in grid.fields()]
+    known = {name: found for *_, coordinates in fields for name, found in coordinates.items()}
     condition = parse_condition(text, "region", known.__contains__, known.keys, has_row=False)
     inside, names = [], [str(name) for name in columns_in(condition)]
-    for part, own in fields:
+    for field, part, own in fields:
+        if part.dims and (absent := [name for name in names if name not in own]):
+            text = "The field {field:quoted} lacks {names:listed}, so that part of `region` does not limit it."
+            notices.append(Notice("region_lacks_coordinate", text, field=field, names=absent))
         values = {name: part.spread(own[name].dims, own[name].values) for name in names if name in own}
         inside.append(may_hold(condition, dict(values.items()), part.size))
     if not any(map(np.any, inside)):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcastream.errors import AccessError, DataError, OptionError, SourceError, quoted
-from pcastream.rows.condition import Condition, columns_in, may_hold
+from pcastream.errors import AccessError, DataError, OptionError, SourceError, listed, quoted
+from pcastream.rows.condition import Condition, columns_in, may_hold, spelled_columns, texts_in
 from pcastream.rows.condition_parser import parse_condition
 from pcastream.rows.dates import split_part
 from pcastream.rows.filtering import BY_MASK, MASK, Filter, extra_name
-from pcastream.rows.groups import Grouping
+from pcastream.rows.groups import Grouping, GroupSpelling
 from pcastream.rows.variables import Variables
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.finding import ShardFinder
@@ -27,12 +27,16 @@ Column = int | SideColumn  # a position in the source, or a column beside it
 class Where(NamedTuple):
     step: Filter
     columns: dict[str, Column]  # by their names as extras
+    spelled: frozenset[str] = frozenset()  # those of them to read as they are stored
 
 
 class GroupColumn(NamedTuple):
     column: Column
     part: str | None = None  # of a date
     name: str | None = None  # by which later rows can give it too
+
+    def spelling(self, source: Source) -> GroupSpelling:
+        return GroupSpelling(self.part, source.markers if isinstance(self.column, int) else source.na)
 
     def grouping(self) -> Grouping:
         return Grouping(self.name, self.column if isinstance(self.column, int) else None)
@@ -64,7 +68,11 @@ def resolve_where(spec: Any, resolver: ColumnResolver) -> Where | None:
                 raise fault from None
         else:
             found = {extra_name(name): _named(source, name) for name in columns_in(condition) if name is not None}
-            return Where(Filter(condition, source.na), {name: one for name, one in found.items() if one is not None})
+            columns = {name: one for name, one in found.items() if one is not None}
+            na = tuple(set(source.markers) - texts_in(condition))  # so that country == 'NA' finds Namibia
+            return Where(
+                Filter(condition, na), columns, frozenset(extra_name(one or "") for one in spelled_columns(condition))
+            )
     mask = resolver.column("where", spec)
     assert mask is not None
     return Where(Filter(BY_MASK), {extra_name(MASK): mask})
@@ -102,8 +110,15 @@ def _with_part(source: Source, name: str) -> GroupColumn | None:
 def resolve_groups(spec: Any, resolver: ColumnResolver) -> GroupColumn | None:
     if isinstance(spec, str) and (found := _with_part(resolver.source, spec)):
         return found
-    if (column := resolver.column("center_by", spec)) is None:
-        return None
+    try:
+        if (column := resolver.column("center_by", spec)) is None:
+            return None
+    except OptionError:
+        known = [*resolver.source.side_names(), *(resolver.source.schema.names or ())]
+        raise OptionError(
+            f"`center_by` is {quoted(spec)}, which is not a column, a part of a date such as time.month, or a source's "
+            f"path. The groups themselves go in a list, one for each row. The names are: {listed(known, 30) or 'none'}."
+        ) from None
     names = resolver.source.schema.names
     return GroupColumn(column, None, names[column] if names and isinstance(column, int) else None)
 
@@ -115,6 +130,8 @@ def groups_for(variables: Variables, spec: Any, resolver: ColumnResolver, used: 
         if spec is not None:
             raise OptionError("The model was fitted without `center_by`, so it has no groups. Leave that out.")
         return None
+    if isinstance(spec, int) and spec != grouping.position and source.schema.names is None:
+        raise OptionError(f"`center_by` takes {spec} for a column's position. Give a list, with a group for each row.")
     found = resolve_groups(spec, resolver) or (_with_part(source, grouping.name) if grouping.name else None)
     found = found or GroupColumn(*grouping.locate(source.schema, variables.width))
     if isinstance(found.column, int) and found.column in used:

@@ -66,4 +66,5 @@ def key_column(name: str, shards: list[Shard], texts: list[str | None]) -> SideC
         return digest(name, texts if rows is None else texts[:reached])
 
     counts = [shard.rows for shard in shards]
-    return SideColumn(name, None if None in counts else sum(filter(None, counts)), parts, fingerprint)
+    total = None if None in counts else sum(filter(None, counts))
+    return SideColumn(name, total, parts, fingerprint, of_shard=lambda shard: values[shard : shard + 1])

@@ -27,6 +27,7 @@ class SideColumn:
     has_changed: Callable[[], bool] = bool
     overhead: int = 0  # the bytes that reading holds
     index: Callable[[], "SideColumn | None"] = lambda: None  # a label for each value, such as its gene or its date
+    of_shard: Callable[[int], Array] | None = None  # if each shard's path gives all its rows one value: that, as (1,)
 
     def whole(self) -> Array:
         return concatenated(list(self.parts(0)) or [np.empty(0)])

@@ -39,8 +39,7 @@ class PathPolicy:
         if self.roots and is_url(self.roots[0]) and not (path.startswith("/") or is_url(path)):
             path = f"{self.roots[0]}/{path}"
         if is_url(path):
-            bucket = RemotePath.at(path)
-            if self.roots is not None and not any(f"{bucket.name}/".startswith(f"{root}/") for root in self.roots):
+            if not (bucket := RemotePath.at(path, self.roots)).allowed():
                 raise AccessError(f"{quoted(bucket.name)} lies outside the data roots. Give a path inside one of them.")
             return bucket
         if self.roots is None:

@@ -1,11 +1,13 @@
 """A location as a file that is read by ranges, and so holds no descriptor."""
 
 import io
+from collections import deque
 from typing import Any
 
 from pcastream.sources.storage.location import Location
 
-_LEAST_WINDOW, _MOST_WINDOW = 1 << 20, 8 << 20
+_LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 8 << 20
+_WINDOWS = 4  # a reader may go back and forth between its data and its index
 
 
 class RangeReader(io.RawIOBase):
@@ -14,7 +16,7 @@ class RangeReader(io.RawIOBase):
     def __init__(self, location: Location) -> None:
         entry = location.stat()
         self._location, self._size, self._position = location, entry.size if entry else 0, 0
-        self._window, self._start = memoryview(b""), 0
+        self._windows = deque[tuple[int, memoryview]](maxlen=_WINDOWS if location.is_remote else 0)
 
     def readable(self) -> bool:
         return True
@@ -29,14 +31,22 @@ class RangeReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size:
             return 0
-        if not 0 <= (offset := self._position - self._start) < len(self._window):
-            window = max(_LEAST_WINDOW, min(2 * offset, _MOST_WINDOW) if offset == len(self._window) else 0)
-            length = min(max(len(buffer), window if self._location.is_remote else 0), self._size - self._position)
-            found = self._location.at_hand(self._position) or self._location.read("", self._position, length)
-            self._window, self._start, offset = found or memoryview(b""), self._position, 0
-        data = self._window[offset : offset + len(buffer)]
+        data = self._from_here(len(buffer))[: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
-        if not self._location.is_remote:
-            self._window = memoryview(b"")
         return len(data)
+
+    def _from_here(self, wanted: int) -> memoryview:
+        here = self._position
+        for start, window in self._windows:
+            if start <= here < start + len(window):
+                return window[here - start :]
+        if found := self._location.at_hand(here):
+            return found
+        if self._location.is_remote:
+            used_up = next(((start, window) for start, window in self._windows if start + len(window) == here), None)
+            wanted = max(wanted, _LEAST_WINDOW, min(4 * len(used_up[1]), _MOST_WINDOW) if used_up else 0)
+            self._windows = deque((one for one in self._windows if one is not used_up), _WINDOWS)
+        found = memoryview(self._location.read("", here, min(wanted, self._size - here)) or b"")
+        self._windows.append((here, found))
+        return found

@@ -56,12 +56,12 @@ def remembering(replies: Replies | None = None) -> Iterator[None]:
         _thread.replies = outer
 
 
-def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """A map whose calls wait for an object store side by side. They share the caller's facts."""
+def concurrently(function: Callable[[T], R], items: Iterable[T], *, shares_bytes: bool = False) -> list[R]:
+    """A map whose calls wait for an object store side by side. They share the caller's facts, and perhaps its bytes."""
     facts = outer.facts if (outer := current_replies()) else {}
 
     def call(item: T) -> R:
-        with remembering(Replies(facts)):
+        with remembering(outer if shares_bytes and outer else Replies(facts)):
             return function(item)
 
     with ThreadPoolExecutor(REQUESTS_AT_ONCE, "pcastream-request") as pool:

@@ -31,6 +31,7 @@ class RemotePath(Location):
     scheme: str
     bucket: str  # or container, or host
     path: str
+    roots: tuple[str, ...] | None = None  # nothing outside them may be read
     # The version of a file whose server gives none. It differs each time a source is opened, so no cache is trusted.
     _any_version: str = field(default_factory=lambda: os.urandom(8).hex(), compare=False)
     _was_listed: bool = field(default=False, compare=False)
@@ -38,7 +39,7 @@ class RemotePath(Location):
     is_remote = True
 
     @classmethod
-    def at(cls, url: str) -> "RemotePath":
+    def at(cls, url: str, roots: tuple[str, ...] | None = None) -> "RemotePath":
         scheme, _, rest = url.partition("://")
         bucket, _, path = rest.partition("/")
         is_web = scheme == "https"
@@ -47,7 +48,7 @@ class RemotePath(Location):
         path = unquote(path) if is_web else path
         if path and {"", ".", ".."} & set(path.rstrip("/").split("/")):
             raise SourceError(f"{quoted(url)} has an empty or dotted part. Write the key in full.")
-        return cls(scheme, bucket, path.rstrip("/"))
+        return cls(scheme, bucket, path.rstrip("/"), roots)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -60,6 +61,9 @@ class RemotePath(Location):
     @property
     def can_list(self) -> bool:  # type: ignore[override]
         return PROVIDERS[self.scheme].lists
+
+    def allowed(self) -> bool:
+        return self.roots is None or any(f"{self.name}/".startswith(f"{root}/") for root in self.roots)
 
     def __truediv__(self, key: str) -> "RemotePath":
         was_listed = key != ".." and "/" not in key and ("children", self.name) in _facts()

@@ -10,10 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 from scipy import sparse
 
 import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, refused, store
+from pcastream.options import ReadOptions
+from pcastream.sources.opening import open_source
+from pcastream.sources.storage.policy import PathPolicy
 from slow_store import s3_settings, slow_store
 
 X = correlated(2000, 6)
@@ -84,6 +88,21 @@ def test_sparse_rows_and_columns_first(server):
     anndata.AnnData(rows).write_zarr("b/cells.zarr"), np.save("b/f.npy", np.asfortranarray(X))
     assert_fits(pcastream.fit("s3://b/cells.zarr"), rows.toarray())
     assert_fits(pcastream.fit("s3://b/f.npy"), X)
+
+
+def test_an_hdf5_file_is_sent_about_once(server):
+    rows = sparse.random_array((60_000, 100), density=0.2, format="csr", rng=0)
+    anndata.AnnData(rows).write_h5ad("b/cells.h5ad")
+    assert pcastream.fit("s3://b/cells.h5ad").n == 60_000
+    assert server.bytes_sent < 1.5 * Path("b/cells.h5ad").stat().st_size
+
+
+def test_a_data_root_keeps_an_arrays_neighbours_out_of_reach(server):
+    xr.Dataset({"t": (("time", "x"), X), "secret": ("time", X[:, 0])}).to_zarr("b/f.zarr", consolidated=False)
+    for root, is_found in (("s3://b/f.zarr", True), ("s3://b/f.zarr/t", False)):
+        assert (
+            bool(open_source("s3://b/f.zarr/t", ReadOptions(), PathPolicy((root,))).side_column("secret")) == is_found
+        )
 
 
 def test_the_plan_counts_what_is_read_ahead(server):
