@@ -44,6 +44,8 @@ def _look_around(location: Location) -> None:
     """Ask an object store all at once what opening a folder or a store will ask it in turn."""
     folders = [folder for folder in (location, location / "..") if folder.allowed()]
     questions: list[Callable[[], object]] = [partial(folder.read, marker) for folder in folders for marker in MARKERS]
+    if ".zarr" not in location.name:  # a store may have very many
+        questions.append(location.children)
 
     def ask(question: Callable[[], object]) -> None:
         with suppress(SourceError):  # it may not be needed, and fails again if it is

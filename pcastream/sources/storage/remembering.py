@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-REQUESTS_AT_ONCE = 64
+REQUESTS_AT_ONCE, _SMALL_REQUESTS_AT_ONCE = 64, 128
 _ROOM_FOR_HEADERS = 4 << 20
 _thread = threading.local()
 
@@ -64,5 +64,5 @@ def concurrently(function: Callable[[T], R], items: Iterable[T], *, shares_bytes
         with remembering(outer if shares_bytes and outer else Replies(facts)):
             return function(item)
 
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE, "pcastream-request") as pool:
+    with ThreadPoolExecutor(_SMALL_REQUESTS_AT_ONCE, "pcastream-request") as pool:
         return list(pool.map(call, items))  # the first failure cancels the calls that have not begun
