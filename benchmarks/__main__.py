@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cores, fits, growing, http_load, latency, preparing, shapes, soak, wide
+from benchmarks import cores, fits, growing, http_load, latency, overheads, preparing, shapes, soak, wide
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -19,6 +19,7 @@ SUITES = {
     "cores": cores.suite,
     "shapes": shapes.cases,
     "sweep": shapes.sweep,
+    "overheads": overheads.suite,
     "growing": growing.suite,
     "wide": wide.suite,
     "latency": latency.suite,

@@ -138,7 +138,7 @@ def _draw(races: dict[tuple[int, int], Race], path: Path) -> None:
     from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
 
-    figure, labels = Figure((11, 5), 110, layout="constrained"), [f"{size:,}" for size in SIZES]
+    figure, labels = Figure((11, 5.4), 110, layout="constrained"), [f"{size:,}" for size in SIZES]
     titles = {"fit": "The fit", "spectrum": "The fit, and then every eigenvalue"}
     for ax, (field, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
         ratios = np.full((len(SIZES), len(SIZES)), np.nan)

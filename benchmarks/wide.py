@@ -1,4 +1,4 @@
-"""The iterative fit, beside randomized solvers."""
+"""Wide stores, as a factor and iteratively, beside randomized solvers."""
 
 from functools import partial
 from pathlib import Path
@@ -54,8 +54,12 @@ def suite(bench: Bench) -> None:
     by_time = store("by-time", 400, 100_000, (20, 100_000), "f8")
     entries = {
         "pcastream": ("pcastream", by_time, {"k": K}),
-        "pcastream, spatial tiles": ("pcastream", rechunked("by-tile", (400, 5000)), {"k": K}),
-        "pcastream, split both ways": ("pcastream", rechunked("by-both", (100, 10_000)), {"k": K}),
+        "pcastream, in 256MiB": ("pcastream", by_time, {"k": K, "memory": "256MiB"}),
+        "pcastream, spatial tiles in 256MiB": (
+            "pcastream",
+            rechunked("by-tile", (400, 5000)),
+            {"k": K, "memory": "256MiB"},
+        ),
         "xeofs": ("xeofs", by_time, {"k": K}),
         "xeofs, 16 QR iterations": ("xeofs", by_time, {"k": K, "n_power_iter": 16, "iterator": "QR"}),
         "dask-ml": ("dask_ml", by_time, {"k": K, "svd_solver": "randomized"}),
