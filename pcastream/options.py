@@ -299,9 +299,7 @@ class SumOptions(SumSettings, RowOptions, ColumnOptions):
 
     region: str | None = option(TEXT, 'The cells of a field to use: a condition such as "-30 <= lat <= 30".')
     targets: Any = option(ITEMS, "Columns left out of the PCA, to be regressed on the components.")
-    method: str = option(
-        choice("auto", "covariance", "iterative"), "Default: auto, which goes by the shape of the data.", "auto"
-    )
+    method: str = option(choice("auto", "covariance", "iterative"), "Default: auto, which goes by the shape.", "auto")
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,9 @@ def test_the_page_on_embeddings():
             cli(*line.split()[1:])
         if language == "python":
             exec(code, names)
-    assert_close(names["scores"], names["model"].project(rows, normalize=True), 1e-6)
-    assert_close(rows @ names["weight"].T + names["bias"], names["model"].project(rows))
+    assert_close(names["scores"], names["model"].project(rows, align=names["first"], normalize=True), 1e-6)
+    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    assert_close(unit @ names["weight"].T + names["bias"], names["model"].project(rows))
 
 
 @tolerates("Eigenvalues")

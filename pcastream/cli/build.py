@@ -108,7 +108,7 @@ def fit(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Fit a Zarr store, a CSV, Parquet or NPY file, or a folder, glob or list of them."""
+    """Fit a file or store (Zarr, NetCDF, h5ad, Parquet, CSV, Excel and more), or a folder, glob or list of them."""
     if bool(sources) + (covariance is not None) + (model is not None) != 1:
         raise OptionError("Give one thing to fit: a source, --covariance or --model.")
     if dry_run and not sources:

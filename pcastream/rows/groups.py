@@ -141,7 +141,8 @@ class CentreGroups:
     def __call__(self, batch: Batch) -> Batch:
         names, codes = distinct(batch.extras[GROUPS])
         if unknown := [code for code, name in enumerate(names) if name and name not in self.means.index]:
-            cure = f"The model's groups are {listed(self.means.index, 12)}. Update it with rows of this one."
+            known = listed(self.means.index, 12)
+            cure = f"The model's groups are {known}. Leave such rows out, or update the model with some."
             cause = Cause(f"There is an unknown group, {quoted(names[unknown[0]])},", cure, has_column=False)
             raise RefusedValueError(int((codes == unknown[0]).argmax()), 0, cause)
         slots = np.array([self.means.index.get(name, -1) for name in names], np.intp)[codes]

@@ -34,6 +34,6 @@ def refusal(bad: BadValueError, place: str, label: Callable[[int], str], causes:
     if cause:
         return DataError(f"{cause.fault} at {where}. {cause.cure}")
     if np.isnan(bad.value):
-        cure = "Mend it, or fit with `missing` as drop or mean."
+        cure = "Mend it, or fit with `missing` as drop, mean or pairwise."
         return DataError(" ".join([f"There is a missing value (NaN) at {where}.", *map(str, causes), cure]))
     return DataError(f"There is an infinite value ({bad.value}) at {where}. Mend or remove it.")

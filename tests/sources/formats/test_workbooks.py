@@ -35,7 +35,8 @@ def test_sheets(name):
     with pd.ExcelWriter(name) as book:
         frame.to_excel(book, sheet_name="first"), (2 * frame).to_excel(book, sheet_name="2024")
     due = pd.read_excel(name, None, index_col=0)
-    assert_fits(pcastream.fit(name, scale=True), due["first"], scale=True)
+    with pytest.warns(UserWarning, match="the sheets 'first', '2024', and 'first' was read"):
+        assert_fits(pcastream.fit(name, scale=True), due["first"], scale=True)
     for sheet in (1, "1", "2024", 2024):
         assert_fits(pcastream.fit(name, sheet=sheet), due["2024"])
     assert [cli("fit", name, "--sheet", sheet)["cached"] for sheet in "011"] == [False, False, True]

@@ -30,15 +30,18 @@ class WorkbookShard(CsvShard):
     def __init__(self, location: Location, options: OpenOptions) -> None:
         as_written = {"delimiter": ",", "quote": '"', "encoding": "utf-8", "decimal": options.decimal or "."}
         super().__init__(location, replace(options, **as_written))  # type: ignore[arg-type]
-        self._memory, self._sheets = options.memory, list[str]()
+        self._memory, self._sheets, self._sheet = options.memory, list[str](), ""
 
     @cached_property
     def schema(self) -> Schema:
         schema = super().schema
-        if len(schema.left_out) < schema.width or len(self._sheets) < 2:
+        has_numbers = len(schema.left_out) < schema.width
+        if len(self._sheets) < 2 or (has_numbers and self._options.sheet is not None):
             return schema
-        text = "The workbook has the sheets {sheets:listed}. Choose one with `sheet`."
-        return replace(schema, notices=(*schema.notices, Notice("other_sheets", text, sheets=self._sheets)))
+        text = "The workbook has the sheets {sheets:listed}, and {sheet:quoted} was read. Choose one with `sheet`."
+        return replace(
+            schema, notices=(*schema.notices, Notice("other_sheets", text, sheets=self._sheets, sheet=self._sheet))
+        )
 
     @cached_property
     def _text_file(self) -> Location:
@@ -57,7 +60,8 @@ class WorkbookShard(CsvShard):
             cure = "Raise `memory`, or save the sheet as CSV, which is streamed"
             check_memory(held_bytes(file), self._memory, f"The cells of {quoted(self.name)}", cure)
             with self.location.open() as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
-                sheet = book.get_sheet_by_name(self._sheet_among(book.sheets_metadata, calamine))
+                self._sheet = self._sheet_among(book.sheets_metadata, calamine)
+                sheet = book.get_sheet_by_name(self._sheet)
         except (Error, KeyboardInterrupt, SystemExit):
             raise
         except calamine.PasswordError:
