@@ -12,7 +12,7 @@ from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse
 
 KEEP_ZEROS = ("l2", "log1p")
 _FLOORS = {"log": 0.0, "log1p": -1.0}
-_STRIP_CELLS = 1 << 15  # stay in cache from one step to the next
+_STRIP_CELLS = 1 << 20  # smaller strips would stay in cache, but their many calls make threads queue for the GIL
 
 
 def _outside(step: str, row: int, column: int, value: float) -> RefusedValueError:

@@ -18,7 +18,7 @@ MOST_GROUPS = 10_000
 LEAST_GROUPS = 16  # that every plan has room for
 _VANISHED = 1e-250  # a weight below this has lost its digits, as after hundreds of half-lives
 _TRUST = 16  # a mean serves as the shift of rows that weigh up to so many times what it rests on
-_STRIP_CELLS = 1 << 15
+_STRIP_CELLS = 1 << 17
 
 
 def _group_sums(x: Any, codes: Array, count: int, weights: "Array | None") -> Array:
