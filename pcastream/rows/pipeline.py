@@ -82,6 +82,7 @@ def pipeline_for(
     land: DropLand | None = None,
     weighs: bool = False,
     groups: GroupSpelling | None = None,
+    compiled: bool = False,
 ) -> Pipeline:
     """The steps, in order. Only a pass that makes sums `weighs` its rows; a projection keeps every row."""
     steps, grouping = list(marking(variables.na, where).steps), variables.grouping
@@ -93,7 +94,7 @@ def pipeline_for(
     if grouping:
         steps.append(NameGroups(groups or GroupSpelling(None, variables.na), settings.missing, drops=weighs))
     if settings.transform:
-        steps.append(transform := Transform(settings.transform, variables.p))
+        steps.append(transform := Transform(settings.transform, variables.p, compiled))
         copies, densifies = True, not transform.keeps_zeros
     if grouping and weighs:  # the reducer is still finding the means
         steps.append(KeepComplete(settings.missing))

@@ -8,6 +8,7 @@ import numpy as np
 from pcastream.rows.batch import Batch
 from pcastream.rows.refusals import Cause, RefusedValueError
 from pcastream.stats import Array
+from pcastream.stats.compiled_log import take_logs
 from pcastream.stats.values import BadValueError, dense, find_missing, is_sparse
 
 KEEP_ZEROS = ("l2", "log1p")
@@ -115,6 +116,7 @@ def _on_stored_values(x: Any, steps: tuple[str, ...], p: int) -> Any:
 class Transform:
     steps: tuple[str, ...]
     p: int  # any later columns are targets
+    compiled: bool = False  # whether the rows are so many that numba should take their logarithms
 
     @property
     def needs_whole_rows(self) -> bool:
@@ -135,7 +137,8 @@ class Transform:
                 strip[...] = given[start : start + rows]
                 try:
                     for step in self.steps:
-                        _apply(step, strip[:, : self.p])
+                        if not (self.compiled and step in _FLOORS and take_logs(strip[:, : self.p], -_FLOORS[step])):
+                            _apply(step, strip[:, : self.p])
                 except BadValueError as bad:
                     raise bad.at(start + bad.row, bad.column) from None
         return replace(batch, values=result)

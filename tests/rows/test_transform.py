@@ -10,6 +10,7 @@ import pcastream
 from helpers import assert_close, assert_fits, cli, correlated, refused, store, tolerates
 from pcastream.rows.batch import Batch
 from pcastream.rows.transform import Transform
+from pcastream.stats.compiled_log import take_logs
 
 pytestmark = [pytest.mark.usefixtures("here"), tolerates("Eigenvalues")]
 X = np.exp(correlated(300, 6, offset=1))
@@ -101,6 +102,22 @@ def test_log1p_keeps_the_digits_of_small_values():
         None
     ]
     np.testing.assert_allclose(Transform(("log1p",), x.size)(Batch(x)).values, np.log1p(x), rtol=5e-16)
+
+
+@pytest.mark.parametrize("step", ["log", "log1p"])
+def test_the_compiled_logarithm_is_within_rounding_of_numpys(step, rng, monkeypatch):
+    x = np.concatenate(
+        [10.0 ** rng.uniform(-299, 299, 50_000), 1 + rng.normal(0, 0.1, 50_000) ** 3, 2.0 ** np.arange(-9, 9, 0.5)]
+    )
+    x = np.append(x, [0, 1e-16 - 1, *-(rng.random(9999) ** 9)]) if step == "log1p" else x
+    found = x.copy()
+    assert take_logs(found, float(step == "log1p"))
+    np.testing.assert_allclose(found, getattr(np, step)(x), rtol=5e-16)
+    monkeypatch.setattr("pcastream.stats.compiled_log._SECONDS_SAVED_PER_VALUE", 1)
+    assert_fits(pcastream.fit(X, transform=step), ORACLES[step](X))
+    for value, message in ((-1, "The value is -1"), (np.nan, "missing value"), (np.inf, "infinite value")):
+        with refused(f"{message}.* at row 300"):
+            pcastream.fit(np.vstack([X, np.full(6, value)]), transform=step)
 
 
 def test_other_refusals():

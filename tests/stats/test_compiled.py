@@ -76,9 +76,9 @@ def test_it_is_not_loaded_where_memory_is_short(products):
     ("setup", "loaded"),
     [
         ("", False),  # so little work does not pay for it
-        ("compiled._LOADING = -1", True),
-        ("compiled._LOADING = -1; sys.modules['numba'] = None", False),
-        ("compiled._LOADING = -1; sys.modules['llvmlite'] = None", False),  # numba is there, and does not load
+        ("compiled.LOADING_SECONDS = -1", True),
+        ("compiled.LOADING_SECONDS = -1; sys.modules['numba'] = None", False),
+        ("compiled.LOADING_SECONDS = -1; sys.modules['llvmlite'] = None", False),  # numba is there, and does not load
     ],
 )
 def test_numba_is_loaded_only_if_it_pays_and_is_never_needed(setup, loaded, here):

@@ -1,8 +1,8 @@
-"""The rule that picks the kernel of a pass."""
+"""The rules that pick the compiled code of a pass."""
 
 from pcastream.methods.base import FitInput
 from pcastream.sources.storage.memory import fits_in_memory
-from pcastream.stats import compiled
+from pcastream.stats import compiled, compiled_log
 from pcastream.stats.decomposition import matrix_bytes
 from pcastream.stats.kernel import Kernel
 
@@ -12,8 +12,16 @@ _ROOM_FOR_NUMBA = 3 * compiled.CompiledKernel.library_bytes  # so that loading i
 def choose_kernel(inputs: FitInput) -> type[Kernel]:
     source, q = inputs.source, len(inputs.variables.positions)
     values = sum(shard.stored_values for shard in source.shards) * q / source.schema.width
-    if values and compiled.is_worthwhile(source.rows or 0, q, values):
-        needed = matrix_bytes(q, gaps=inputs.options.missing != "error") + inputs.held + _ROOM_FOR_NUMBA
-        if fits_in_memory(needed, inputs.options.memory):
-            return compiled.CompiledKernel
-    return Kernel
+    is_worthwhile = values and compiled.is_worthwhile(source.rows or 0, q, values)
+    return compiled.CompiledKernel if is_worthwhile and _has_room_for_numba(inputs) else Kernel
+
+
+def compiles_logs(inputs: FitInput) -> bool:
+    if {"log", "log1p"}.isdisjoint(inputs.options.transform) or any(shard.is_sparse for shard in inputs.source.shards):
+        return False
+    return compiled_log.is_worthwhile((inputs.source.rows or 0) * inputs.variables.p) and _has_room_for_numba(inputs)
+
+
+def _has_room_for_numba(inputs: FitInput) -> bool:
+    sums = matrix_bytes(len(inputs.variables.positions), gaps=inputs.options.missing != "error")
+    return fits_in_memory(sums + inputs.held + _ROOM_FOR_NUMBA, inputs.options.memory)

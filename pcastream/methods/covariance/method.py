@@ -16,7 +16,7 @@ from pcastream.engine.runners import Runner, open_runner
 from pcastream.errors import DataError, LimitError, quoted
 from pcastream.methods.base import Checkpoint, FitInput, Method, OnCheckpoint, PartialFit, no_rows_met
 from pcastream.methods.covariance.grouped import GroupedReducer, centred, centred_sample, group_limits
-from pcastream.methods.covariance.kernels import choose_kernel
+from pcastream.methods.covariance.kernels import choose_kernel, compiles_logs
 from pcastream.methods.covariance.reducer import SumsReducer
 from pcastream.model.magnitudes import check_sampled_magnitudes
 from pcastream.model.solving import Decomposer, solve
@@ -30,6 +30,7 @@ from pcastream.rows.variables import Variables
 from pcastream.sources.shards.base import Extra, Selection
 from pcastream.sources.storage.memory import memory_limit
 from pcastream.stats import Array
+from pcastream.stats.compiled import CompiledKernel
 from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.kernel import Kernel
 from pcastream.stats.merging import FullSums
@@ -90,7 +91,15 @@ class CovarianceMethod(Method):
     def _pipeline(self, variables: Variables, land: DropLand | None = None) -> Pipeline:
         groups, options = self.inputs.groups, self.inputs.options
         spelling = groups.spelling(self.inputs.source) if groups else None
-        return pipeline_for(variables, options, where=self._where, land=land, weighs=True, groups=spelling)
+        return pipeline_for(
+            variables,
+            options,
+            where=self._where,
+            land=land,
+            weighs=True,
+            groups=spelling,
+            compiled=compiles_logs(self.inputs),
+        )
 
     def _plain_reducer(self, variables: Variables) -> SumsReducer:
         return SumsReducer(
@@ -107,7 +116,8 @@ class CovarianceMethod(Method):
 
     def _needs(self) -> MemoryNeeds:
         inputs = self.inputs
-        return self._reducer(inputs.variables).needs(inputs.source.rows, sparse=self._is_sparse, held=inputs.held)
+        held = inputs.held + CompiledKernel.library_bytes * compiles_logs(inputs)
+        return self._reducer(inputs.variables).needs(inputs.source.rows, sparse=self._is_sparse, held=held)
 
     def can_resume(self, found: Checkpoint) -> bool:
         return found.fit.sample.rows.shape[1] == self._reducer(found.variables).sample_width
