@@ -171,7 +171,7 @@ def test_a_delta_table_is_read_by_its_log():
     write_deltalake("table", frame[180:], mode="append"), check(120)
     DeltaTable("table").delete("a > 3.2"), check()
     DeltaTable("table").optimize.compact(), check()
-    Path(DeltaTable("table").file_uris()[0].replace("%25", "%")).unlink()
+    next(Path("table").rglob(Path(DeltaTable("table").file_uris()[0]).name)).unlink()
     with refused("absent, or not of the size in its Delta log"):
         pcastream.fit("table")
 
