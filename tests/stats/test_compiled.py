@@ -25,7 +25,7 @@ def counts(n=600, p=300, density=0.1):
 def products(monkeypatch):
     """The compiled loop is chosen however small the data is. Each of its calls adds to the list."""
     calls, loop = [], compiled._compiled()
-    monkeypatch.setattr(compiled, "_LOADING", -np.inf)
+    monkeypatch.setattr(compiled, "LOADING_SECONDS", -np.inf)
     monkeypatch.setattr(compiled, "_compiled", lambda: lambda *arguments: calls.append(1) or loop(*arguments))
     return calls
 
