@@ -17,7 +17,8 @@ from pcastream.stats import Array
 # Compared in lower case. A spreadsheet's other errors, such as #DIV/0!, are faults and not gaps.
 _MARKERS = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "missing", "<na>", "#n/a", "#na", "\\n", "?", "-")
 _MARKERS += ("--", "\u2013", "\u2014", ".", "..", "...", "*", "**", "***", "****", "*****")  # type: ignore[assignment]
-_SIGNED = re.compile(r"([+-]?)([$€£¥]) ?(.+)|(.*[^ ]) ?([%$€£¥])")
+_CURRENCIES = "$€£¥"
+_SIGNED = re.compile(rf"([+-]?)([{_CURRENCIES}]) ?(.+)|(.*[^ ]) ?([%{_CURRENCIES}])")
 _DATE = re.compile(r"\d{1,4}[-/:]\d{1,2}([-/:]\d{1,4})?([ t].*)?|\d\d?\.\d\d?\.\d{2,4}( .*)?")
 _BFLOAT16_NAN = 0x7FC0
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:e[+-]?[0-9]++)?+(?: |\Z))++")
@@ -33,6 +34,7 @@ def _pattern(decimal: str, grouping: str) -> str:
 
 
 _WITH_POINT, _WITH_COMMA = re.compile(_pattern(".", "," + _SPACES)), re.compile(_pattern(",", "." + _SPACES))
+_NUMBER = re.compile(f"{_WITH_POINT.pattern}|{_WITH_COMMA.pattern}")
 
 
 def tidy(cell: str) -> str:
@@ -46,6 +48,11 @@ def tidy_all(cells: list[str]) -> list[str]:
 def decimal_marks(cell: str) -> str:
     """The decimal marks under which a tidy cell is a number."""
     return ("." if _WITH_POINT.match(cell) else "") + ("," if _WITH_COMMA.match(cell) else "")
+
+
+def _are_plain(cells: list[str]) -> bool:
+    """One match for them all is many times quicker than one for each."""
+    return bool(_PLAIN_NUMBERS.fullmatch(joined := " ".join(cells))) and joined.count(" ") == len(cells) - 1
 
 
 class StrayWordError(Exception):
@@ -66,11 +73,14 @@ class NumberStyle:
     def count_kinds(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many of these tidy cells are numbers in any style, and how many are words."""
         filled = [cell for cell in cells if cell not in self.markers]
-        # One match for them all spares a table of many columns most of the time that judging it takes.
-        if _PLAIN_NUMBERS.fullmatch(joined := " ".join(filled)) and joined.count(" ") == len(filled) - 1:
+        if _are_plain(filled):
             return len(filled), 0
-        found = [bool(decimal_marks(cell)) for cell in filled]
-        return sum(found), len(found) - sum(found)
+        numbers = sum(map(bool, map(_NUMBER.match, filled)))
+        return numbers, len(filled) - numbers
+
+    def are_plain_numbers(self, cells: list[str]) -> bool:
+        """Whether all these tidy cells are written as a program writes numbers, and none is a marker."""
+        return _are_plain(cells) and self.markers.isdisjoint(cells)
 
     def parse_signed(self, text: Any, sign: str) -> Array:
         """As `parse`, for a column in which every number has this sign."""
@@ -121,6 +131,12 @@ def to_numpy(numbers: Any) -> Array:
     kind = "f" if pa.types.is_floating(numbers.type) else "i" if pa.types.is_signed_integer(numbers.type) else "u"
     dtype = np.dtype(f"{kind}{numbers.type.bit_width // 8}")
     return np.frombuffer(numbers.buffers()[1] or b"", dtype, len(numbers), numbers.offset * dtype.itemsize)
+
+
+def has_signs(cells: list[str]) -> bool:
+    """False only if `without_sign` would find none in any of these tidy cells."""
+    text = "".join(cells)
+    return any(sign in text for sign in f"%{_CURRENCIES}")
 
 
 def without_sign(cell: str) -> tuple[str, str]:

@@ -4,6 +4,8 @@ A labelled total is left out. Any other such row stays, and gets a warning if it
 """
 
 import re
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +37,7 @@ def _texts(rows: Any, columns: list[int]) -> list[list[str]]:
 def rows_above_totals(last: Any, table: TableReader) -> int:
     """How many rows of a file's last Arrow batch come before any labelled sums or means, and a footnote below those."""
     labels = [i for i, field in enumerate(table.fields) if field.left_out or i == 0]
-    others = [i for i in range(len(table.fields)) if i not in labels]
+    others = sorted({*range(len(table.fields))} - {*labels})
     start = max(0, len(last) - _FOOTER_ROWS)
     end, tail, above = len(last), last.slice(start), last.slice(max(0, start - 2000))
     words = [next(filter(None, cells), "") for cells in _texts(tail, labels)]
@@ -47,33 +49,52 @@ def rows_above_totals(last: Any, table: TableReader) -> int:
     return end
 
 
-def odd_row(batch: Any, table: TableReader, columns: Array, *, last: bool, whole: bool) -> tuple[int, str] | None:
-    """The row near one end of an Arrow batch that stands apart, and how. `whole` says that the batch is the file."""
+def odd_rows(
+    batch: Any, table: TableReader, columns: Array, *, first: bool, last: bool, whole: bool
+) -> Iterator[tuple[int, str, bool]]:
+    """The row near each end of an Arrow batch that stands apart, how, and whether that end is the last.
+
+    `first` and `last` say which ends to judge, and `whole` that the batch is the file.
+    """
     count = min(len(batch), max(_FEW, min(_ROWS_COMPARED, _CELLS_COMPARED // len(columns))))
-    rows, selection = batch.slice(len(batch) - count if last else 0, count), Selection(columns)
+    read = cache(lambda start: _values_and_labels(batch.slice(start, count), table, columns))
+    if first and (rows := read(0)) and (found := _odd_row(*rows, top=True, may_be_total=False)):
+        yield *found, False
+    if last and (rows := read(len(batch) - count)):
+        x, labels = rows
+        if found := _odd_row(x[::-1], labels[::-1], top=False, may_be_total=whole and count == len(batch)):
+            yield len(batch) - 1 - found[0], found[1], True
+
+
+def _values_and_labels(rows: Any, table: TableReader, columns: Array) -> tuple[Array, list[str]] | None:
+    selection = Selection(columns)
     try:
-        x = table.batch(rows.select(table.needed(selection)), count, selection, str).values
+        x = table.batch(rows.select(table.needed(selection)), len(rows), selection, str).values
     except DataError:  # the pass refuses it, with its line
         return None
-    x = marking(table.style.na).on_values(x)
     named = table.fields[0].left_out in (TEXT, ROW_NAMES)
-    labels = [cells[0] for cells in _texts(rows, [0])] if named else []
-    if last:
-        x, labels = x[::-1], labels[::-1]
+    # By row, since the tests below reduce over rows, which is slow along a short, contiguous axis.
+    x = np.ascontiguousarray(marking(table.style.na).on_values(x))
+    return x, [cells[0] for cells in _texts(rows, [0])] if named else []
+
+
+def _odd_row(x: Array, labels: list[str], *, top: bool, may_be_total: bool) -> tuple[int, str] | None:
+    """Which of the first few of these rows stands apart, and how."""
+    count = len(x)
     inner = count - _EDGE_ROWS if count >= _FEW else count
     # From the inside out, since of two odd rows the inner one hides the outer.
     for row in reversed(range(min(_EDGE_ROWS, count - 2))):
-        if last and whole and count == len(batch) and _is_total(x[row], x[row + 1 :]):
+        if may_be_total and _is_total(x[row], x[row + 1 :]):
             how = "is the sum or the mean of the rows above it"
         elif _is_far(x[row], x[row + 1 : inner]):
             how = "lies far from the other rows"
-        elif not last and not row and _is_years(x[0], x[1:]):
+        elif top and not row and _is_years(x[0], x[1:]):
             how = "looks like years, unlike the other rows"
         elif labels and _is_labelled_unlike(labels[row], labels[row + 1 : inner]):
             how = "is labelled unlike the other rows"
         else:
             continue
-        return len(batch) - 1 - row if last else row, how
+        return row, how
     return None
 
 

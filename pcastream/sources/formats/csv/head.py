@@ -8,7 +8,7 @@ from itertools import dropwhile, pairwise
 from pcastream.errors import OptionError, quoted
 from pcastream.options import ReadOptions
 from pcastream.sources.formats.csv.splitting import Record, usual_width
-from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, is_date, tidy_all, without_sign
+from pcastream.sources.shards.text_numbers import NumberStyle, decimal_marks, has_signs, is_date, tidy_all, without_sign
 
 YEARS = range(1700, 2301)
 # What stands above the names of the rows, when the other headings are numbers such as wavelengths.
@@ -16,6 +16,7 @@ _HEADING = re.compile(
     r"(sample|spectrum|date|time|timestamp|day|month|name|id|label|index|wavelength)s?([ _](id|name|no))?"
 )
 _ENOUGH_VOTES = 2000  # for a decimal mark. A cell that has the other one is refused when it is read
+_BAND = 256  # columns
 _RULE = re.compile(r"[-=_]{3,}")
 
 
@@ -32,6 +33,7 @@ class Head:
         self.width, self.blanks = usual_width(found), NumberStyle(na=options.na)
         self.regular = [record for record in found if len(record.cells) == self.width]
         self._tidy = {record.line: tidy_all(record.cells) for record in found}
+        self._only_numbers: dict[tuple[int, range], bool] = {}
         self.signs = self._drop_signs()
 
     def cells(self, record: Record) -> list[str]:
@@ -39,9 +41,9 @@ class Head:
 
     def _drop_signs(self) -> dict[int, str]:
         """Where every number of a column has the same sign, such as %, take it off. Returns those columns' signs."""
-        signs = {}
-        for i in range(self.width):
-            later = (self.cells(record)[i] for record in self.regular[len(self.regular) // 2 :])
+        signs, later_rows = {}, list(map(self.cells, self.regular[len(self.regular) // 2 :]))
+        for i in range(self.width) if any(map(has_signs, later_rows)) else ():
+            later = (cells[i] for cells in later_rows)
             if not (sign := without_sign(next((cell for cell in later if cell not in self.blanks.markers), ""))[0]):
                 continue
             split = [without_sign(self.cells(record)[i]) for record in self.regular]
@@ -53,8 +55,21 @@ class Head:
         return signs
 
     def kinds_by_column(self, rows: list[Record]) -> list[tuple[int, int]]:
-        columns = zip(*map(self.cells, rows), strict=True) if rows else [()] * self.width
-        return [self.blanks.count_kinds(column) for column in columns]
+        """How many of each column's cells are numbers, and how many are words."""
+        table, kinds = list(map(self.cells, rows)), []
+        for start in range(0, self.width, _BAND):
+            columns = range(start, min(self.width, start + _BAND))
+            # One look at a band of a very wide table spares most of the time that judging each column takes.
+            if self.width > _BAND and all(self._has_only_numbers(record, columns) for record in rows):
+                kinds += [(len(rows), 0)] * len(columns)
+            else:
+                kinds += [self.blanks.count_kinds([cells[i] for cells in table]) for i in columns]
+        return kinds
+
+    def _has_only_numbers(self, record: Record, columns: range) -> bool:
+        if (key := (record.line, columns)) not in self._only_numbers:
+            self._only_numbers[key] = self.blanks.are_plain_numbers(self.cells(record)[columns.start : columns.stop])
+        return self._only_numbers[key]
 
     @cached_property
     def numeric(self) -> list[int]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TextIO, TypeVar
 
 T = TypeVar("T")
@@ -55,6 +56,12 @@ def segments(text: TextIO, delimiter: str, size: int, longest: int, quote: str |
 
 def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """The results of the tasks, of which one more than `threads` is in hand at a time."""
+    tasks = iter(tasks)
+    if len(first := list(islice(tasks, 2))) == 1:  # a new thread's first use of its memory can triple the time
+        yield first[0]()
+        return
+    tasks = chain(iter(first), tasks)  # `iter` lets go of their text once they are done
+    del first
     pool, started = ThreadPoolExecutor(threads, "pcastream-csv"), deque[Future[T]]()
     try:
         for task in tasks:

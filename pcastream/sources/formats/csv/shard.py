@@ -19,7 +19,7 @@ from pcastream.options import ReadOptions, format_size
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import EMPTY, TEXT, Schema
 from pcastream.sources.formats.csv.dialect import Dialect, NoRowsError, sniff
-from pcastream.sources.formats.csv.edges import odd_row, rows_above_totals
+from pcastream.sources.formats.csv.edges import odd_rows, rows_above_totals
 from pcastream.sources.formats.csv.segments import EndlessRowError, in_order, segments
 from pcastream.sources.shards.base import Block, FileShard, Layout, Selection
 from pcastream.sources.shards.table import TableColumn, TableReader
@@ -161,7 +161,8 @@ class CsvShard(FileShard):
     def _batches(self, numeric: Collection[int] = (), threads: int = 1) -> Iterator[Any]:
         """The rows that hold anything: `numeric` as floats up to a segment with other cells there, then all text."""
         dialect, size = self._dialect, self._segment_size
-        floats = {str(i): pa.float64() for i in numeric if dialect.style.decimal != "," and i not in dialect.signs}
+        plain = () if dialect.style.decimal == "," else (str(i) for i in numeric if i not in dialect.signs)
+        floats = dict.fromkeys(plain, pa.float64())
         delimiter, quote = (
             dialect.splitting.delimiter,
             None if dialect.splitting.within_line else dialect.splitting.quote,
@@ -281,11 +282,11 @@ class CsvShard(FileShard):
             count = sum(map(len, gathered))
             if following is None or count + len(following) > rows or following.schema != batch.schema:
                 table = pa.Table.from_batches(gathered)
+                held = table.get_total_buffer_size()  # `nbytes` takes 2 µs for each column
                 for low in range(0, count, rows):
                     part, first = table.slice(low, rows), position - count + low
-                    yield Block(
-                        first, first + len(part), partial(self._read, part, first, selection, counts), part.nbytes
-                    )
+                    read = partial(self._read, part, first, selection, counts)
+                    yield Block(first, first + len(part), read, held * len(part) // count)
                     counts = Counter()
                 gathered = []
             batch = following
@@ -300,15 +301,15 @@ class CsvShard(FileShard):
                 "If they are units, set `skip_rows` to {line} and `header` false."
             )
             yield Notice("dashes", text, source=self.name, line=self._dialect.lines_above + 1)
-        for last, due in ((False, is_first), (True, is_last)):
-            with np.errstate(all="ignore"):
-                found = due and odd_row(batch, self._table, columns, last=last, whole=position == 0 and is_last)
-            if found:
-                row = position + found[0]
-                place = self.place(row) if row < _ROWS_WITH_KNOWN_LINES else f"row {row} of {quoted(self.name)}"
-                cure = "is a total, remove it" if last else "is part of the header, set `skip_rows` and `header`"
-                text = "The row at {place} {cause}, and was read as data. If it " + cure + "."
-                yield Notice("odd_row", text, source=self.name, place=place, cause=found[1])
+        whole = position == 0 and is_last
+        with np.errstate(all="ignore"):
+            found = list(odd_rows(batch, self._table, columns, first=is_first, last=is_last, whole=whole))
+        for at, cause, at_the_end in found:
+            row = position + at
+            place = self.place(row) if row < _ROWS_WITH_KNOWN_LINES else f"row {row} of {quoted(self.name)}"
+            cure = "is a total, remove it" if at_the_end else "is part of the header, set `skip_rows` and `header`"
+            text = "The row at {place} {cause}, and was read as data. If it " + cure + "."
+            yield Notice("odd_row", text, source=self.name, place=place, cause=cause)
 
     def _read(self, text: Any, first_row: int, selection: Selection, counts: Counter[Notice]) -> Iterator[Batch]:
         (cells,) = text.select(self._table.needed(selection)).combine_chunks().to_batches()
@@ -318,7 +319,7 @@ class CsvShard(FileShard):
 
 def _without_blank_rows(batch: Any) -> Any:
     blank = None
-    for column in batch.columns:
+    for column in batch.itercolumns():
         if pa.types.is_string(column.type):
             cells = pc.ascii_trim_whitespace(column)
             empty = pc.equal(pc.binary_length(cells), 0)
