@@ -27,6 +27,7 @@ class Format:
     # How it is recognised.
     suffixes: tuple[str, ...] = ()  # of a file. Only such files are taken from a folder
     magic: tuple[bytes, ...] = ()  # the first bytes of a file
+    trailer: bytes = b""  # the last bytes of a file, if its reader starts there. With a suffix, they spare a request
     markers: tuple[str, ...] = ()  # a file inside a folder
     log: tuple[str, ...] = ()  # the entries of a folder that says which of its files count
     matches: Callable[[Any], bool] | None = None  # a Python object
@@ -72,7 +73,9 @@ FORMATS = (
         locates="zarr.node:location_of",
     ),
     Format("npy", (".npy",), (b"\x93NUMPY",), opens="npy:open_npy"),
-    Format("parquet", (".parquet", ".pq"), (b"PAR1\x15",), opens="parquet.shard:ParquetShard", compressed=True),
+    Format(
+        "parquet", (".parquet", ".pq"), (b"PAR1\x15",), b"PAR1", opens="parquet.shard:ParquetShard", compressed=True
+    ),
     replace(
         _CSV,
         suffixes=tuple(f".{kind}.{packing}" for kind in ("csv", "tsv") for packing in ("gz", "bz2", "xz", "zst")),
@@ -143,7 +146,10 @@ def format_by_log(children: list[str]) -> Format | None:
 def format_at(location: Location) -> Format:
     """A file of no known format is taken for text, unless it is of a format that is not read."""
     if location.stat():
-        file, head = file_of(location), bytes(location.read("", 0, 1024))
+        named = format_by_name((file := file_of(location)).name)
+        if named and named.trailer and bytes(location.read("", -len(named.trailer)) or b"") == named.trailer:
+            return named
+        head = bytes(location.read("", 0, 1024))
         form = format_by_name(file.name, head) or _CSV
         if form.name == "workbook" and not looks_binary(head):  # many programs export text as .xls
             form = _CSV

@@ -66,12 +66,12 @@ def test_a_chunk_is_asked_for_once_and_an_absent_one_is_counted(server):
 
 
 @pytest.mark.parametrize("as_table", [vectors, lambda x: pa.table(pd.DataFrame(x).add_prefix("c"))])
-def test_a_small_parquet_shard_takes_at_most_three_requests(as_table, server, rng):
+def test_a_small_parquet_shard_takes_at_most_two_requests(as_table, server, rng):
     x = rng.standard_normal((6000, 64))
     for i, part in enumerate(np.split(x, 6)):
         pq.write_table(as_table(part), f"b/parts/{i}.parquet")
     assert_fits(pcastream.fit("s3://b/parts"), x)
-    assert max(Counter(path for _, path, _ in server.requests if path.endswith(".parquet")).values()) == 3
+    assert max(Counter(path for _, path, _ in server.requests if path.endswith(".parquet")).values()) == 2
 
 
 @pytest.mark.parametrize(("columns", "most"), [(None, 1.15), (["c3", "c4", "c30"], 0.3)])
