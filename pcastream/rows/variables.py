@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, Notice, OptionError, listed, quoted
+from pcastream.rows.cropping import locate_cells
 from pcastream.rows.grid import Grid, pack_grid, unpack_grid
 from pcastream.rows.groups import Grouping
 from pcastream.rows.schema import Schema
@@ -89,7 +90,7 @@ class Variables:
         if self.names is not None and schema.names is not None:
             return self._by_name(schema, self.names[:count])
         if self.grid and schema.grid:
-            return self.grid.cells_in(schema.grid)[self.positions[:count]]
+            return locate_cells(self.grid, self.positions[:count], schema.grid)
         if schema.names and schema.width in (self.width, count):
             # pandas numbers the columns of an array, and keeps the numbers when they are moved.
             numbers = [str(position) for position in self.positions[:count]]

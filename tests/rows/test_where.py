@@ -284,6 +284,25 @@ def test_a_region_reads_only_its_chunks(region):
     )
 
 
+@pytest.mark.parametrize("center_by", [None, "time.month"])
+def test_a_model_of_a_region_takes_a_field_that_is_cropped_around_it(center_by):
+    data = field()
+    options = {"region": "-30 < lat < 30 and 80 < lon < 200", "center_by": center_by, "column_weights": "coslat"}
+    model, whole = pcastream.fit(data[:100], k=3, **options), pcastream.fit(data, k=3, **options)
+    cropped = data[:, 1:-1, 1:6].transpose("lon", "time", "lat")
+    cropped.to_netcdf("cropped.nc", engine="scipy")
+    assert_close(model.project("cropped.nc", dim="time"), model.project(data).to_numpy())
+    assert_close(model.project(cropped, dim="time").to_numpy(), model.project(data).to_numpy())
+    updated = model.update(cropped[:, 100:], dim="time")
+    assert_close(updated.eigenvalues, whole.eigenvalues)
+    assert (updated.maps[0].notnull() == whole.maps[0].notnull()).all()
+    with refused("cropped, and lacks the model's cell 'lat=.* lon=90"):
+        model.project(data[:, :, 3:])
+    for other in (data[:, :, ::2], data[:, :, 1:].assign_coords(lon=data.lon[1:] + 1), data[:, :, 1:].drop_vars("lon")):
+        with refused("Check it, or regrid it"):
+            model.project(other)
+
+
 def test_regions_that_miss():
     data = field()
     with refused("No cell meets `region`. 'lat' runs from -40.1 to 60"):
