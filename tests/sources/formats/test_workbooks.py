@@ -1,6 +1,8 @@
 """A sheet is judged as a text table is."""
 
 import datetime
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -68,9 +70,35 @@ def test_a_message_gives_the_sheets_own_row():
     assert pcastream.fit(path, skip_rows=8, header=False).n == 4
 
 
-def test_a_cell_with_an_error_is_no_number():
-    with refused("line 6 of 'x.xlsx'"):
-        pcastream.fit(write([["site", "a", "b"], *NAMED, ["v", "#DIV/0!", 1], *NAMED]))
+@tolerates("Rows dropped")
+def test_a_cell_with_an_error_is_refused_as_in_csv():
+    path = write([["site", 'a t="e"', "b"], *NAMED, ["v", "#DIV/0!", 1], ["u", "#N/A", 1], *NAMED])
+    with refused("holds '#DIV/0!' at line 6 of 'x.xlsx'"):
+        pcastream.fit(path, missing="drop")
+    assert_fits(model := pcastream.fit(path, missing="drop", na="#DIV/0!"), np.vstack([SMALL, SMALL]))
+    assert model.columns == ['a t="e"', "b"]
+
+
+@pytest.mark.parametrize("stored", ['"float" office:value="0"', '"string" office:string-value=""'])
+def test_an_error_in_open_document_is_neither_zero_nor_missing(stored):
+    pd.DataFrame([*SMALL, [77, 1]], columns=["a", "b"]).to_excel("plain.ods", index=False)
+    cell = f'<table:table-cell office:value-type={stored} calcext:value-type="error"><text:p>#REF!'
+    with zipfile.ZipFile("plain.ods") as plain, zipfile.ZipFile("x.ods", "w") as out:
+        for name in plain.namelist():
+            out.writestr(name, re.sub(rb"<table:table-cell[^>]*><text:p>77(\.0)?", cell.encode(), plain.read(name)))
+    with refused("'a' holds '#REF!' at line 6"):
+        pcastream.fit("x.ods", missing="mean")
+
+
+def test_a_cell_that_is_merged_down_a_column_counts_in_each_row():
+    groups = [["north", 1], *[[None, None]] * 3, ["south", 5], *[[None, None]] * 3]
+    rows = [[*group, *row] for group, row in zip(groups, [*SMALL, *2 * SMALL], strict=True)]
+    book = openpyxl.load_workbook(write([["site", "dose", "a", "b"], [None, "(g)", "(cm)", "(kg)"], *rows], (2, 2)))
+    for cells in ("B2:B3", "B4:B7", "B8:B11", "C4:C7", "C8:C11", "H1:H2"):
+        book.active.merge_cells(cells)
+    book.save("x.xlsx")
+    assert_fits(pcastream.fit("x.xlsx"), np.c_[np.repeat([1, 5], 4), np.vstack([SMALL, 2 * SMALL])])
+    assert_fits(pcastream.fit("x.xlsx", columns="a,b", where="site == 'south'"), 2 * SMALL)
 
 
 @given(st.text('ab",[]\\.0\n é', min_size=1, max_size=8).filter(lambda text: text == text.strip()))

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from pcastream.disk.atomic import storage_errors
 from pcastream.errors import Error, Notice, OptionError, SourceError, listed, quoted, require
 from pcastream.rows.schema import Schema
 from pcastream.sources.formats.csv.shard import CsvShard
+from pcastream.sources.formats.workbook.error_cells import with_errors_as_text
 from pcastream.sources.formats.workbook.size import held_bytes
 from pcastream.sources.shards.base import OpenOptions
 from pcastream.sources.shards.raw import File
@@ -59,7 +61,7 @@ class WorkbookShard(CsvShard):
         try:
             cure = "Raise `memory`, or save the sheet as CSV, which is streamed"
             check_memory(held_bytes(file), self._memory, f"The cells of {quoted(self.name)}", cure)
-            with self.location.open() as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
+            with with_errors_as_text(file) as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
                 self._sheet = self._sheet_among(book.sheets_metadata, calamine)
                 sheet = book.get_sheet_by_name(self._sheet)
         except (Error, KeyboardInterrupt, SystemExit):
@@ -68,7 +70,7 @@ class WorkbookShard(CsvShard):
             raise SourceError(f"{quoted(self.name)} has a password. Save a copy without one.") from None
         except BaseException as error:  # a panic in Rust is no Exception
             raise file.damaged(error) from error
-        rows = sheet.iter_rows()
+        rows = _filled_down(sheet)
         while some := list(islice(rows, 1 + _CELLS_AT_ONCE // max(1, sheet.width))):
             yield some
 
@@ -85,6 +87,22 @@ class WorkbookShard(CsvShard):
         if str(wanted) in names:  # a year, say
             return str(wanted)
         raise OptionError(f"`sheet` is {quoted(wanted)}, and {quoted(self.name)} has the sheets {listed(names, 20)}.")
+
+
+def _filled_down(sheet: Any) -> Iterator[list[Any]]:
+    """The rows. A cell that is merged down a column, such as a group's name, gives its value to each of them."""
+    merges = defaultdict[int, list[tuple[int, int]]](list)  # by first row: the column and the last row
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right and sheet.start and 0 <= left - sheet.start[1] < sheet.width:
+            merges[top].append((left - sheet.start[1], bottom))
+    running = dict[int, tuple[int, Any]]()  # by column: the last row and the value
+    for number, row in enumerate(sheet.iter_rows()):
+        for column, (bottom, value) in running.items():
+            if number <= bottom and any(cell != "" for cell in row):  # an empty row stays one
+                row[column] = value
+        for column, bottom in merges.get(number, ()):
+            running[column] = bottom, row[column]
+        yield row
 
 
 def _as_csv(rows: list[list[Any]], decimal: str) -> bytes:

@@ -18,13 +18,17 @@ _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 _QUICK_TO_PARSE = 4 << 20
 
 
+def is_excel_sheet(part: str) -> bool:
+    return bool(re.search(r"(?i)worksheets/[^/]*\.xml$", part))
+
+
 def held_bytes(file: File) -> float:
     """It refuses an upload that unpacks past the limit."""
     if file.read(0, 2) != b"PK":
         return _HELD_PER_BINARY_BYTE * file.entry.size
     archive, is_stored = open_zip(file), file.location.identity is not None
     parts = sorted(archive.infolist(), key=lambda info: info.file_size)
-    sheets = [info for info in parts if re.search(r"(?i)worksheets/[^/]*\.xml$", info.filename)]
+    sheets = [info for info in parts if is_excel_sheet(info.filename)]
     cells = max((_excel_cells(archive, info, trusted=is_stored) for info in sheets), default=0)
     for info in parts:
         if info.filename == "content.xml" and (info.file_size < _QUICK_TO_PARSE or not is_stored):
