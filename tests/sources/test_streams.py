@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.dataset
 import pytest
+import xarray as xr
 from scipy import sparse
 
 import pcastream
@@ -88,6 +89,30 @@ def test_a_batch_unlike_the_first():
             pcastream.fit(iter([FRAME, later]))
     with refused("row 1002, column 0"):
         pcastream.fit(iter([X, np.where(np.arange(1000)[:, None] == 2, np.nan, X)]))
+
+
+def test_single_rows_keep_their_labels():
+    model, rows = pcastream.fit(FRAME), [row for _, row in FRAME[:9].assign(kind="x").iterrows()]
+    assert_fits(pcastream.fit(iter(rows)), X[:9])
+    assert_close(model.project(row[::-1] for row in rows), model.project(X[:9]))
+    field = xr.DataArray(X[:9], {"lon": [0, 90, 180, 270]}, ("time", "lon"))
+    assert_fits(pcastream.fit(iter(field)), X[:9])
+    for first, message in ((rows[0], "another order"), (field[0], "another grid")):
+        with refused(f"Batch 2 of the stream.*{message}"):
+            pcastream.fit(iter([first, first[::-1]]))
+
+
+def test_a_column_that_starts_empty_is_left_out_as_that():
+    with pytest.warns(UserWarning, match="empty in the first batch: 'd'"):
+        assert_fits(pcastream.fit(iter([FRAME[:5].assign(d=np.nan), FRAME[5:]])), X[:, :3])
+
+
+def test_a_file_and_a_frame_of_polars_with_its_kinds_of_text():
+    texts = pl.DataFrame(FRAME).with_columns(pl.col("a").cast(str), pl.col("b").cast(str).cast(pl.Categorical))
+    texts.write_ipc("x.arrow")
+    for source in (texts, "x.arrow"):
+        assert_fits(pcastream.fit(source), X[:, 2:])
+        assert_fits(pcastream.fit(source, columns="a,b,c,d"), X)
 
 
 def test_named_numbers_may_be_columns_or_vectors():

@@ -117,7 +117,7 @@ class ArrowFileShard(FileShard):
                     batches = reader = pa.ipc.open_stream(native)
                 if fields is None:
                     index_columns(reader.schema)  # while a fault in it still counts as damage
-                    yield pa.RecordBatch.from_pylist([], reader.schema)
+                    yield pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], schema=reader.schema)
                 decoded = 0.0
                 for batch in batches:
                     self._check_batch(batch.get_total_buffer_size())

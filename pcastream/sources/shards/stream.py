@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from pcastream.errors import DataError, Notice, SourceError, listed, quoted
-from pcastream.rows.arrays import to_array
+from pcastream.rows.arrays import is_a, to_array
 from pcastream.rows.batch import Batch
-from pcastream.rows.schema import Schema
+from pcastream.rows.schema import EMPTY, Schema
 from pcastream.sources.shards.base import Block, Layout, Selection, Shard
 from pcastream.stats.values import dense, is_sparse
 
 _SPARSE_VALUES_IN_A_BLOCK = 1 << 19
+_EMPTY_SO_FAR = "empty in the first batch"
 _REST_LEFT_OUT = Notice(
     "batch_parts_left_out", "Each batch is a tuple, such as inputs and labels. Its first part was used."
 )
@@ -59,6 +60,13 @@ def _as_table(columns: Mapping[Any, Any]) -> Any:
         raise DataError(f"A batch's arrays do not make a table: {quoted(str(error))}. Give one of them.") from None
 
 
+def _one_row(item: Any) -> Any:
+    """It keeps its labels, by which it is checked against the other rows and matched to a model."""
+    if is_a(item, "pandas", "Series"):
+        return item.to_frame().T.infer_objects()
+    return item.expand_dims("row") if is_a(item, "xarray", "DataArray") else to_array(item)[None]
+
+
 def _joined(batches: list[Batch]) -> Batch:
     values = [batch.values for batch in batches]
     extras = {name: np.concatenate([batch.extras[name] for batch in batches]) for name in batches[0].extras}
@@ -91,14 +99,15 @@ class StreamShard(Shard):
             elif isinstance(item, Mapping) and _holds_columns(item):
                 item = _as_table(item)
             elif len(getattr(item, "shape", ())) == 1 and not is_sparse(item):
-                item = to_array(item)[None]  # one row
+                item = _one_row(item)
             if not (shard := self._open_batch(item)).is_empty:
                 yield shard
 
     @cached_property
     def schema(self) -> Schema:
         first = self._first.schema
-        return replace(first, notices=first.notices + self._notices)
+        left_out = {position: _EMPTY_SO_FAR if why == EMPTY else why for position, why in first.left_out.items()}
+        return replace(first, left_out=left_out, notices=first.notices + self._notices)
 
     @property
     def rows(self) -> None:

@@ -139,7 +139,9 @@ class TableReader:
 
     def _numbers(self, field: TableColumn, column: Any, place: Callable[[int], str]) -> Array:
         column = getattr(column, "storage", column)
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_dictionary(column.type):
+            column = _without_views(column.dictionary).take(column.indices)
+        column = _without_views(column)
         if field.length:
             return _vectors(field, column, place)
         if is_numeric(column.type) or pa.types.is_null(column.type):
@@ -160,6 +162,11 @@ class TableReader:
                 f"Column {quoted(field.name)} holds {quoted(stray.word)} at {where}, "
                 f"which cannot be read as a number. {cure}"
             ) from None
+
+
+def _without_views(column: Any) -> Any:
+    """Polars holds text as views, which few of Arrow's functions take."""
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
 def _stacks_exactly(kinds: set[Any]) -> bool:
