@@ -49,7 +49,7 @@ def open_source(
         family = paths.locate(name).identity
     if len(items) > 1:
         name, family = f"{name} and {len(items) - 1} more", family and f"{family.rpartition('/')[0]}/*"
-    notices = [*_order_notices(shards), *_stacking_notices(shards)]
+    notices = [*_order_notices(shards), *(_stacking_notices(shards) or _unit_notices(shards))]
     notices += finder.notices
     if finder.ignored:
         notices.insert(
@@ -166,6 +166,18 @@ def _order_notices(shards: list[Shard]) -> list[Notice]:
             )
             return [Notice("shard_order", text, earlier=earlier, later=later)]
     return []
+
+
+def _unit_notices(shards: list[Shard]) -> list[Notice]:
+    """Warn if shards declare different units. It is no error, since one unit has many spellings."""
+    if len(first := {shard.units: shard.name for shard in reversed(shards) if shard.units}) < 2:
+        return []
+    units = list(dict.fromkeys(shard.units for shard in shards if shard.units))
+    text = (
+        "The shards {variables:listed} have the units {units:listed}, and were stacked as they are. "
+        "If those are not one unit, convert them first."
+    )
+    return [Notice("variables_stacked", text, variables=[first[unit] for unit in units], units=units)]
 
 
 def _stacking_notices(shards: list[Shard]) -> list[Notice]:

@@ -124,6 +124,11 @@ FORMATS = (
         matches=lambda data: hasattr(data, "to_dask_array"),
         advice="is not read. Give `frame.to_dask_array()`",
     ),
+    Format(
+        "open file",
+        matches=lambda data: is_a(data, "netCDF4", "Dataset") or is_a(data, "h5py", "Group"),
+        advice="is not read. Give one of its arrays, or the path of its file",
+    ),
     Format("pandas", matches=_instance("pandas", "DataFrame", "Series"), opens="frames:FrameShard"),
     Format("arrow", matches=lambda data: hasattr(data, "__arrow_c_stream__"), opens="arrow_stream:open_arrow"),
     Format("array", matches=_is_numpy_like, opens="in_memory:open_array"),

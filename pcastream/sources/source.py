@@ -9,6 +9,7 @@ import numpy as np
 
 from pcastream.disk.hashing import digest
 from pcastream.errors import DataError, Notice, quoted
+from pcastream.rows.arrays import plain
 from pcastream.rows.schema import EMPTY, Schema
 from pcastream.sources.shards.aligning import Wanted, aligned
 from pcastream.sources.shards.base import Shard
@@ -50,8 +51,7 @@ class Source:
             if difference := first.difference(schema):
                 raise DataError(
                     f"The shard {quoted(shard.name)} {difference}, unlike {quoted(self.shards[0].name)}. "
-                    "Give shards that have the same columns"
-                    + (", or name shared ones in `columns`." if first.names and schema.names else ".")
+                    + _cure(first, schema)
                 )
             # A column with numbers in any shard is numeric, so that a word in another is reported.
             empty = {i: schema.left_out[i] for i in left_out.keys() & schema.left_out.keys() if left_out[i] == EMPTY}
@@ -150,12 +150,25 @@ class Source:
         return None if in_order and found != list(range(len(found))) else found
 
 
+def _cure(first: Schema, other: Schema) -> str:
+    if first.names and other.names:
+        return "Give shards that have the same columns, or name shared ones in `columns`."
+    if not (first.grid and other.grid):
+        return "Give shards that have the same columns."
+    try:
+        first.grid.cells_in(other.grid)
+    except DataError as error:
+        return str(error)
+    return "Its axes are in another order. Transpose it."
+
+
 def chained(found: list[SideColumn]) -> SideColumn:
-    """The shards' columns, one after another."""
+    """The shards' columns, one after another. Dates of different types have none in common, so they become text."""
+    convert = plain if len({column.date_type for column in found}) > 1 else np.asarray
 
     def parts(start: int) -> Iterator[Any]:
         for column in found:
-            yield from column.parts(start) if start < (column.rows or 0) else ()
+            yield from map(convert, column.parts(start)) if start < (column.rows or 0) else ()
             start = max(0, start - (column.rows or 0))
 
     def fingerprint(rows: int | None) -> str:

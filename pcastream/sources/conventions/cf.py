@@ -38,6 +38,10 @@ def data_variables(attrs: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [name for name in attrs if name not in named and not name.endswith(("_bnds", "_bounds"))]
 
 
+def units(attrs: Mapping[Any, Any]) -> str | None:
+    return found.strip() or None if isinstance(found := attrs.get("units"), str) else None
+
+
 def is_time(dim: str, attrs: Mapping[str, Any]) -> bool:
     described = " since " in str(attrs.get("units")) or attrs.get("axis") == "T" or attrs.get("standard_name") == "time"
     return described or dim.lower() in ("time", "times", "valid_time", "date")

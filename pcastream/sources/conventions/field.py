@@ -22,7 +22,10 @@ def stored_decoder(node: Node) -> Decoder | None:
 def _coordinate(node: Node) -> Coordinate:
     # Version 2 of Zarr gives every array a fill value, often 0, which in a latitude is no missing value.
     decode = stored_decoder(node) if node.attrs.keys() & {"scale_factor", "add_offset"} else None
-    return cf.coordinate(node.dims or (), (decode or np.asarray)(node.tensor.whole()), node.attrs)
+    values = (decode or np.asarray)(node.tensor.whole())
+    if not decode and values.dtype.kind == "f" and not isinstance(fill := node.attrs.get("_FillValue", ""), str):
+        values = np.where(np.isin(values, fill), np.nan, values)  # NetCDF's, which only its writer sets
+    return cf.coordinate(node.dims or (), values, node.attrs)
 
 
 def _with_dates(name: str, node: Node) -> Any:
@@ -44,7 +47,7 @@ class _Coordinates:
     """Each method takes the axis of observations."""
 
     def __init__(self, node: Node, dims: tuple[str, ...]) -> None:
-        self._dims, self._groups, self._nodes = dims, list(_ancestors(node)), {}
+        self._dims, self._shape, self._groups, self._nodes = dims, node.tensor.shape, list(_ancestors(node)), {}
         sizes = dict(zip(dims, node.tensor.shape, strict=True))
         for name in [*dims, *str(node.attrs.get("coordinates", "")).split()]:
             found = self._find(name)
@@ -82,6 +85,8 @@ class _Coordinates:
         node = self._find(name)
         if not (node and node.is_array and node.dims == (self._dims[axis],)):
             return None
+        if node.tensor.shape[0] < self._shape[axis]:  # left behind, as above
+            return None
         if name in self._dims or cf.is_time(name, node.attrs):
             return memory_column(_with_dates(name, node).to_numpy(), name)
         return memory_column((stored_decoder(node) or np.asarray)(node.tensor.whole()), name)
@@ -90,12 +95,13 @@ class _Coordinates:
 def field_metadata(node: Node) -> ArrayMetadata:
     notices = decoder.notices if (decoder := stored_decoder(node)) else ()
     if node.dims is None:
-        return ArrayMetadata(decode=decoder, notices=notices)
+        return ArrayMetadata(units=cf.units(node.attrs), decode=decoder, notices=notices)
     found = _Coordinates(node, node.dims)
     return ArrayMetadata(
         node.dims,
         found.time_dims,
         is_field=True,
+        units=cf.units(node.attrs),
         names=found.names,
         coords=found.coords,
         row_coordinate=found.row_coordinate,

@@ -67,6 +67,7 @@ def open_data_array(data: Any, options: OpenOptions) -> Shard:
         dims,
         cf.time_dims(dims, {str(key): described(key) for key in data.coords if key not in stacked}),
         is_field=True,
+        units=cf.units(data.attrs),
         names=lambda axis: cf.column_names(coords(axis), dims, axis),
         coords=coords,
         row_coordinate=lambda axis: data[dims[axis]].reset_coords(drop=True) if dims[axis] in data.coords else None,

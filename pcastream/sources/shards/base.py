@@ -125,6 +125,7 @@ class Shard(ABC):
     is_sparse = False  # whether its batches are CSR
     stored_values = 0  # in all of its rows, if it is sparse
     dtype: Any = None  # of every value, if that is known before they are read
+    units: str | None = None  # of its values, if it declares them
     row_dim: str | None = None  # the name of the axis of observations
     row_axes: tuple[RowAxis, ...] = ()  # if there are several
     cell_chunks: CellChunks | None = None  # None if only whole rows can be read

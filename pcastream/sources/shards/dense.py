@@ -106,6 +106,7 @@ class DenseShard(Shard):
             (tensor, metadata), axes = stacked(tensor, metadata, axes), [0]
         self.tensor, self.metadata, self.axis, self.row_axes = tensor, metadata, axes[0], metadata.row_axes
         self.name, self.identity, self.portable = tensor.name, tensor.identity, tensor.portable
+        self.units = metadata.units
         self.lazy, self.in_memory = isinstance(tensor, DaskTensor), tensor.in_memory
         self.cell_shape = self._others(tensor.shape)
         self.reader = _BoxReader(tensor, self.axis, metadata.decode)

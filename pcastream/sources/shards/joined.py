@@ -111,6 +111,7 @@ def side_by_side(name: str, open_field: Callable[[str, OpenOptions], Shard], opt
         tensor = DaskTensor(np.concatenate(list(rows), axis=1), name)
     metadata = ArrayMetadata(
         (first.row_dim, "cell") if first.row_dim else None,
+        units=", ".join(str(part.units) for part in fields) if all(part.units for part in fields) else None,
         row_coordinate=lambda _: first.row_coordinate(),
         side_column=lambda key, _: first.side_column(key),
         side_names=lambda _: first.side_names(),

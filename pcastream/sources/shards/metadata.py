@@ -18,6 +18,7 @@ class ArrayMetadata:
     dims: tuple[str, ...] | None = None
     time_dims: tuple[str, ...] = ()
     is_field: bool = False
+    units: str | None = None
     names: Callable[[int], tuple[str, ...] | None] = lambda _: None
     coords: Callable[[int], dict[str, Coordinate]] = lambda _: {}
     row_coordinate: Callable[[int], Any] = lambda _: None

@@ -28,6 +28,7 @@ class SideColumn:
     overhead: int = 0  # the bytes that reading holds
     index: Callable[[], "SideColumn | None"] = lambda: None  # a label for each value, such as its gene or its date
     of_shard: Callable[[int], Array] | None = None  # if each shard's path gives all its rows one value: that, as (1,)
+    date_type: type | None = None  # NumPy's, or cftime's for one calendar, if it is known to hold dates
 
     def whole(self) -> Array:
         return concatenated(list(self.parts(0)) or [np.empty(0)])
@@ -83,7 +84,9 @@ def memory_column(values: Array, name: str) -> SideColumn:
         some = values[:rows]
         return digest(plain(some).tolist()) if some.dtype.kind in "OT" else content_hash({}, {"values": some})
 
-    return SideColumn(name, len(values), lambda start: [values[start:]], fingerprint)
+    is_dates = len(values) and (values.dtype.kind == "M" or hasattr(values[0], "calendar"))
+    date_type = type(values[0]) if is_dates else None
+    return SideColumn(name, len(values), lambda start: [values[start:]], fingerprint, date_type=date_type)
 
 
 def stored_column(tensors: list[Tensor], combine: Callable[..., Array] = unmasked, extra: str = "") -> SideColumn:

@@ -74,9 +74,10 @@ def repeated(column: SideColumn, shape: tuple[int, ...], axis: int) -> SideColum
         values = column.whole()
         return (values[np.arange(low, high) // step % shape[axis]] for low, high in spans(start, rows, ROWS_AT_ONCE))
 
-    return SideColumn(
-        column.name, rows, parts, lambda n: digest(column.fingerprint(None), shape, axis, n), column.has_changed
-    )
+    def fingerprint(count: int | None) -> str:
+        return digest(column.fingerprint(None), shape, axis, count)
+
+    return SideColumn(column.name, rows, parts, fingerprint, column.has_changed, date_type=column.date_type)
 
 
 def stacked(tensor: Tensor, metadata: ArrayMetadata, axes: list[int]) -> tuple[Tensor, ArrayMetadata]:

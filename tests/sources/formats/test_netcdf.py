@@ -87,8 +87,43 @@ def test_a_new_year_is_all_that_is_read():
     (2 * ocean(2003)).to_netcdf("years/2003.nc")
     assert pcastream.Workspace().fit("years").rows_read == 108
     ocean(2009).isel(lat=[2, 1, 0]).to_netcdf("years/2009.nc")
-    with refused("2009.nc/sst' has another grid"):
+    with refused("2009.nc/sst' has another grid.*'lat' differs.*it has 45.0 where -30.0 is due"):
         pcastream.fit("years")
+
+
+def test_years_in_other_units_are_not_stacked_silently():
+    for year, units in [(2000, "K"), (2003, "K"), (2006, "degC")]:
+        ocean(year).sst.assign_attrs(units=units).to_netcdf(f"{year}.nc")
+    assert pcastream.fit(["2000.nc", "2003.nc"]).n == 72
+    message = "'2000.nc/sst', '2006.nc/sst' have the units 'K', 'degC'"
+    for _ in ("fitted", "cached"):
+        assert any(message in warning for warning in cli("fit", "*.nc")["warnings"])
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time")
+def test_times_that_run_on_past_numpys_last_year():
+    for year in (2259, 2262):
+        days = ("time", 30 * np.arange(36), {"units": f"days since {year}-01-01"})
+        ocean().assign_coords(time=days).to_netcdf(f"{year}.nc")
+    model = pcastream.fit("*.nc")
+    pcastream.project(model, "*.nc", "scores.zarr", keep="time")
+    stored = xr.open_zarr("scores.zarr", consolidated=False)
+    for times in (model.project("*.nc", labelled=True).time, stored.time):
+        assert [time[:10] for time in times.to_numpy()[[0, 36]]] == ["2259-01-01", "2262-01-01"]
+
+
+def test_a_coordinate_has_gaps_and_times_are_left_behind():
+    x = correlated(9, 3)
+    with netCDF4.Dataset("x.nc", "w") as file:
+        file.createDimension("time"), file.createDimension("station", 3)
+        file.createVariable("time", "f8", ("time",))[:7] = np.arange(7)
+        file.createVariable("depth", "f4", ("station",), fill_value=-999.9)[:2] = [1, 2]
+        file.createVariable("rain", "f8", ("time", "station"))[:] = x
+        file["rain"].coordinates = "depth"
+        with refused("This Dataset is not read. Give one of its arrays"):
+            pcastream.fit(file)
+    assert_fits(model := pcastream.fit("x.nc", region="depth < 5"), x[:, :2])
+    assert_close(model.project("x.nc", labelled=True), pcastream.fit(x[:, :2]).project(x[:, :2]))
 
 
 def test_a_folder_with_a_file_for_each_variable_is_not_stacked_silently():
