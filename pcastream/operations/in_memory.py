@@ -20,6 +20,7 @@ from pcastream.rows.grid import RowAxis
 from pcastream.sources.columns.reading import column_of
 from pcastream.sources.columns.resolver import ColumnResolver
 from pcastream.sources.shards.base import Shard
+from pcastream.sources.shards.transposed import TransposedShard
 from pcastream.sources.storage.policy import PathPolicy
 from pcastream.stats import Array
 
@@ -31,7 +32,8 @@ def _matched(state: ModelState, data: Any, options: Mapping[str, Any]) -> Matche
 
 
 def _names_beside(matched: MatchedSource, data: Any) -> RowNames | None:
-    if is_a(data, "pandas", "DataFrame", "Series") and len(data) == matched.source.rows:
+    is_turned = isinstance(matched.source.shards[0], TransposedShard)  # so its index names the variables
+    if is_a(data, "pandas", "DataFrame", "Series") and len(data) == matched.source.rows and not is_turned:
         return RowNames(data.index.name, data.index)
     column = names_beside(matched.source)
     return RowNames(names_axis(matched.source), column.whole()) if column else None

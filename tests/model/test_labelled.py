@@ -155,3 +155,10 @@ def test_an_update_keeps_the_names_of_old_and_new_rows():
     ax = pcastream.fit(FRAME[:30]).update(FRAME[30:]).plot_scores()
     assert [text.get_text() for text in ax.texts] == NAMES
     plt.close(ax.figure)
+
+
+def test_the_columns_of_a_square_table_name_its_observations():
+    square = FRAME[:4]
+    model = pcastream.fit(square, dim=1, k=1)
+    pd.testing.assert_frame_equal(model.project(square, dim=1, labelled=True), model.project(square.T, labelled=True))
+    assert model.diagnose(square, dim=1).to_frame().index.tolist() == list(square)
