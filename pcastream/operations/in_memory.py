@@ -31,6 +31,16 @@ def _matched(state: ModelState, data: Any, options: Mapping[str, Any]) -> Matche
     return MatchedSource(state, data, ProjectOptions(**vars(MatchOptions.parse(options))), Environment())
 
 
+def _names_on_axes(axes: tuple[RowAxis, ...]) -> RowNames | None:
+    """Each row's place on all of several axes, such as its member and its time."""
+    found = [axis.coordinate() for axis in axes]
+    if all(coordinate is None for coordinate in found):
+        return None
+    levels = [range(axis.size) if it is None else it.to_numpy() for axis, it in zip(axes, found, strict=True)]
+    names = [axis.name for axis in axes]
+    return RowNames(", ".join(names), require("pandas", "fields").MultiIndex.from_product(levels, names=names))
+
+
 def _names_beside(matched: MatchedSource, data: Any) -> RowNames | None:
     is_turned = isinstance(matched.source.shards[0], TransposedShard)  # so its index names the variables
     if is_a(data, "pandas", "DataFrame", "Series") and len(data) == matched.source.rows and not is_turned:
@@ -103,7 +113,7 @@ def projection_of_source(
     projector: Projector, data: Any, options: Mapping[str, Any]
 ) -> tuple[Projection, RowNames | None, list[Notice]]:
     matched = _matched(projector.state, data, options)
-    names = _names_beside(matched, data)
+    names = _names_on_axes(matched.row_axes) or _names_beside(matched, data)
     parts, names = _gathered(matched, projector, projector.width, names, named=names is None)
     return Projection.concatenate(parts), names, matched.notices
 

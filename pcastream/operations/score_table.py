@@ -27,7 +27,7 @@ from pcastream.stats import Array
 from pcastream.stats.sample import shortened
 
 Columns = dict[str, Array]
-_ROW, _NAME, _LABEL = "row", "name", "label"
+_ROW, _NAME, _LABEL, _AXIS = "row", "name", "label", "axis "
 _MOST_BINS, _MOST_LISTED, _MOST_SCORES = 1000, 200, 50
 
 
@@ -47,7 +47,11 @@ class ScoreTable:
             labels = ColumnResolver(matched.source, env.paths).column("label", label)
         self._headings = {_NAME: heading or _NAME, _LABEL: label or _LABEL}
         names = None if heading and heading == label else names
-        matched.kept = {role: at for role, at in ((_NAME, names), (_LABEL, labels)) if at is not None}
+        # Of several axes of observations one gives the name, and the others, such as the member, go before it.
+        if matched.source.shards[0].row_axes:
+            matched.keep_row_coordinate()
+        axes = {f"{_AXIS}{axis}": at for axis, at in matched.kept.items() if axis not in (heading, label)}
+        matched.kept = axes | {role: at for role, at in ((_NAME, names), (_LABEL, labels)) if at is not None}
 
     def projections(self) -> Iterator[Projection]:
         """A batch at a time. `kept` has each row's position, and its name and label if it has them."""
@@ -66,7 +70,7 @@ class ScoreTable:
         for number, found in enumerate(self.projections()):
             results, kept = replace(found, kept={}).table(), Columns()
             for role, values in found.kept.items():
-                heading = self._headings.get(role, role)
+                heading = self._headings.get(role, role.removeprefix(_AXIS))
                 while heading in results or heading in kept:
                     heading += "_"
                 kept[heading] = values
@@ -95,7 +99,8 @@ class Overview:
         self._counts = Counter[str]()
 
     def add(self, found: Projection) -> None:
-        columns = {**found.kept, "scores": found.scores[:, :_MOST_SCORES], **found.diagnostics}
+        kept_roles = {role: values for role, values in found.kept.items() if not role.startswith(_AXIS)}
+        columns = {**kept_roles, "scores": found.scores[:, :_MOST_SCORES], **found.diagnostics}
         if found.predictions is not None:
             columns["predictions"] = found.predictions
         flagged = int(np.count_nonzero(found.diagnostics.get("outlier", 0)))

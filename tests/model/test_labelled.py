@@ -162,3 +162,11 @@ def test_the_columns_of_a_square_table_name_its_observations():
     model = pcastream.fit(square, dim=1, k=1)
     pd.testing.assert_frame_equal(model.project(square, dim=1, labelled=True), model.project(square.T, labelled=True))
     assert model.diagnose(square, dim=1).to_frame().index.tolist() == list(square)
+
+
+def test_a_diagnosis_of_an_ensemble_names_each_member_and_time():
+    coords = {"member": ["a", "b"], "time": pd.date_range("2000", periods=20)}
+    ensemble = xr.DataArray(FRAME.to_numpy().reshape(2, 20, 2, 2), coords, ("member", "time", "y", "x"))
+    model = pcastream.fit(ensemble, dim=["member", "time"], k=2)
+    t2 = (model.project(ensemble, whiten=True) ** 2).sum("component").to_series()
+    pd.testing.assert_series_equal(model.diagnose(ensemble).to_frame().t2, t2, check_names=False)
