@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pcastream.engine.map_rows import map_lazily
-from pcastream.errors import Notice, require
+from pcastream.errors import DataError, Notice, require
 from pcastream.model.labelled import RowNames, is_field
 from pcastream.model.projection import Projection
 from pcastream.model.projector import Projector
@@ -66,6 +66,19 @@ def _gathered(
     return [result for result, _ in found] or [function(np.empty((0, len(matched.columns))))], names
 
 
+def _gathered_with_any_names(
+    matched: MatchedSource, function: Callable[[Any], T], width: int, names: RowNames | None, *, named: bool
+) -> tuple[list[T], RowNames | None]:
+    """For results that can do without names, and so are not refused for names that cannot be decoded."""
+    try:
+        return _gathered(matched, function, width, names, named=named)
+    except DataError as error:
+        if not (matched.kept and isinstance(error.__context__, UnicodeDecodeError)):
+            raise
+    matched.kept = {}
+    return _gathered(matched, function, width, names, named=False)
+
+
 def apply_to_source(
     function: Callable[[Any], Array],
     data: Any,
@@ -78,6 +91,7 @@ def apply_to_source(
     """One array, and if they are `named` and have any, the rows' names.
 
     With `axis`, the name and coordinate of the result's columns, Dask gives Dask and xarray gives xarray.
+    Without it the result is for a plot.
     """
     matched = _matched(state, data, options)
     source, shard, names = matched.source, matched.source.shards[0], _names_beside(matched, data) if named else None
@@ -88,9 +102,8 @@ def apply_to_source(
     else:
         # A data frame's scores keep its own index, so that the two can be joined.
         looks_further = named and not (axis and names and hasattr(data, "iloc"))
-        parts, names = _gathered(
-            matched, function, function(np.empty((0, state.p))).shape[1], names, named=looks_further
-        )
+        gather, width = _gathered if axis else _gathered_with_any_names, function(np.empty((0, state.p))).shape[1]
+        parts, names = gather(matched, function, width, names, named=looks_further)
         result = concatenated(parts)
     is_stacked_field = named and len(source.shards) == 1 and shard.row_axes and is_field(state.variables)
     if axis and ((hasattr(data, "dims") and shard.row_dim) or is_stacked_field):
@@ -114,7 +127,7 @@ def projection_of_source(
 ) -> tuple[Projection, RowNames | None, list[Notice]]:
     matched = _matched(projector.state, data, options)
     names = _names_on_axes(matched.row_axes) or _names_beside(matched, data)
-    parts, names = _gathered(matched, projector, projector.width, names, named=names is None)
+    parts, names = _gathered_with_any_names(matched, projector, projector.width, names, named=names is None)
     return Projection.concatenate(parts), names, matched.notices
 
 

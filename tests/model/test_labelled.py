@@ -170,3 +170,14 @@ def test_a_diagnosis_of_an_ensemble_names_each_member_and_time():
     model = pcastream.fit(ensemble, dim=["member", "time"], k=2)
     t2 = (model.project(ensemble, whiten=True) ** 2).sum("component").to_series()
     pd.testing.assert_series_equal(model.diagnose(ensemble).to_frame().t2, t2, check_names=False)
+
+
+def test_names_that_are_not_utf8_stop_only_labelled_scores(here):
+    (named := FRAME.rename({"site 3": "Zürich"})).to_csv("x.csv", encoding="cp1252")
+    model = pcastream.fit("x.csv", k=2)
+    assert_close(model.diagnose("x.csv").t2, model.diagnose(FRAME).t2)
+    assert_close(np.asarray(model.plot_scores("x.csv").collections[0].get_offsets()), model.project(FRAME))
+    plt.close("all")
+    with pytest.raises(pcastream.Error, match="Give `encoding`"):
+        model.project("x.csv", labelled=True)
+    assert model.project("x.csv", labelled=True, encoding="cp1252").index.tolist() == named.index.tolist()
