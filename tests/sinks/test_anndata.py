@@ -68,6 +68,15 @@ def test_annotate_matches_genes_by_name_and_keeps_what_is_there(adata, model):
     assert not few.uns
 
 
+def test_cells_that_lack_some_genes_get_the_loadings_of_the_others(adata):
+    model, fewer = pcastream.fit(adata, k=3, missing="mean"), adata[:, :2:-1].copy()
+    fewer.varm["PCs"] = np.ones((9, 3))
+    with pytest.warns(UserWarning, match="filled in: 3 of 12"):
+        model.annotate(fewer, overwrite=True)
+    axes = np.linalg.eigh(np.cov(adata.X.toarray().T))[1][:, :-4:-1]
+    assert_close(np.abs(fewer.varm["PCs"]), np.abs(axes[:2:-1]))
+
+
 @pytest.mark.parametrize("path", FORMS)
 def test_a_projection_leaves_the_same_on_disk(adata, model, path):
     write(adata, path), model.annotate(adata)
