@@ -11,7 +11,7 @@ from pcastream.errors import DataError, Notice, OptionError, quoted
 from pcastream.model.comparing import Alignment, alignment
 from pcastream.model.components import Components
 from pcastream.model.notices import diagnosis_notices
-from pcastream.model.projection import Projection, causes
+from pcastream.model.projection import CHANGES, Projection, causes
 from pcastream.model.state import ModelState
 from pcastream.options import ResultOptions
 from pcastream.rows.groups import GroupSpelling
@@ -68,6 +68,13 @@ class Projector:
         is_rescaled = self.options.whiten or self.options.normalize or self.options.rotate
         if not is_rescaled and 0 < self.state.significant[0] ** 0.5 < float(np.finfo(np.float16).smallest_normal):
             raise OptionError("The scores are too small for float16. Use `normalize`, `whiten` or another `dtype`.")
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The attributes that mark labelled scores as not the model's own."""
+        given = self.options
+        made = {"rotate": given.rotate, "align": given.align and given.align.id, "normalize": int(given.normalize)}
+        return {name: made[name] for name in CHANGES if made[name]}
 
     @property
     def width(self) -> int:

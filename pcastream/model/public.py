@@ -16,7 +16,7 @@ from pcastream.model.components import Components
 from pcastream.model.file import load_model, write_model
 from pcastream.model.labelled import RowNames, as_maps, by_variable, is_field, labelled_rows, labelled_scores
 from pcastream.model.old_pickles import migrated
-from pcastream.model.projection import CHANGES, scores_in_order
+from pcastream.model.projection import scores_in_order
 from pcastream.model.projector import Projector, apply_to_rows
 from pcastream.model.results import Diagnosis, Loadings, Regression, Scree, diagnosis_of, regression_of, scree_of
 from pcastream.model.state import ModelState
@@ -254,18 +254,13 @@ class Model:
         ['PC1', 'PC2']
         """
         given = {"k": k, "whiten": whiten, "dtype": dtype, "rotate": rotate, "align": align, "normalize": normalize}
-        projector = Projector(self._state, parsed := ResultOptions.parse(with_former(given)))
+        projector = Projector(self._state, ResultOptions.parse(with_former(given)))
         warn_all(projector.notices)
         axis, labelled = {"component": np.arange(1, projector.k + 1)}, FLAG("labelled", labelled)
         scores, names = self._apply(projector.scores, rows, options, axis, named=labelled)
         scores = labelled_scores(scores, self._state.variables, names) if labelled else scores
         if hasattr(scores, "attrs"):
-            made = {
-                "rotate": parsed.rotate,
-                "align": parsed.align and parsed.align.id,
-                "normalize": int(parsed.normalize),
-            }
-            scores.attrs |= {name: made[name] for name in CHANGES if made[name]}
+            scores.attrs |= projector.changes
         return scores
 
     def reconstruct(self, scores: Any, whiten: bool = False, *, labelled: bool = False) -> Any:

@@ -151,7 +151,8 @@ def _header(out: Path | BinaryIO, matched: MatchedSource, projector: Projector, 
     dim = None if axes or is_npy else matched.keep_row_coordinate()
     for axis in axes:
         matched.kept.pop(axis.name, None)  # it is there already, as a coordinate
-    return Header(projector.state.id, _empty(projector, list(matched.kept)), dim, matched.source.rows, axes, offer)
+    empty = _empty(projector, list(matched.kept))
+    return Header(projector.state.id, empty, dim, matched.source.rows, axes, offer, projector.changes)
 
 
 def _empty(projector: Projector, kept: list[str]) -> Projection:

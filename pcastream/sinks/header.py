@@ -1,7 +1,7 @@
 """What a writer is told before the first row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class Header:
     axes: tuple[RowAxis, ...] = ()  # that the rows run through, if the output takes their shape
     # Called with the metadata and the folder of a Zarr array of scores, so that a cluster's workers can fill it.
     offer: Callable[[Any, Path], None] | None = None
+    changes: dict[str, Any] = field(default_factory=dict)  # as `Projector.changes` gives them
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:

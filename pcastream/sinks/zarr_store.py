@@ -221,7 +221,7 @@ def _write_group(
 
     def writer(name: str, values: Array) -> _RowAppender | RowsInOrder:
         dims = [*row_dims, *["component" if name == "scores" else "target"] * (values.ndim - 1)]
-        own = {"targets": list(header.empty.targets)} if name == "predictions" else {}
+        own = {"scores": header.changes, "predictions": {"targets": list(header.empty.targets)}}.get(name, {})
         about = {"version": version, "dimension_names": dims, "attributes": own}
         return _result(stage / name, header, values, rows, are_scores=name == "scores", **about)
 

@@ -103,3 +103,13 @@ def test_what_cannot_be_rotated_or_turned_back_is_refused():
         model.diagnose(WINE, rotate="varimax")
     with refused("made with `rotate`"):
         model.reconstruct(model.project(WINE, rotate="varimax", labelled=True))
+
+
+def test_rotated_scores_from_a_store_are_not_turned_back(here):
+    field = xr.DataArray(correlated(20, 6).reshape(20, 2, 3), {"time": np.arange(20.0)}, ("time", "y", "x"))
+    model = pcastream.fit(field)
+    pcastream.project(model, field, "own.zarr"), pcastream.project(model, field, "rotated.zarr", rotate="varimax")
+    own, rotated = (xr.open_zarr(path, consolidated=False).scores for path in ("own.zarr", "rotated.zarr"))
+    assert_close(model.reconstruct(own), field.to_numpy().reshape(20, 6))
+    with refused("made with `rotate`"):
+        model.reconstruct(rotated)
