@@ -106,11 +106,11 @@ def test_a_reader_that_crashes_is_a_refusal_and_the_server_lives_on(tmp_path, ta
 
 
 def test_the_scores_of_an_ensemble_have_each_member_and_time(server):
-    coords = {"member": ["a", "b"], "time": [2001, 2002, 2003]}
-    ensemble = xarray.DataArray(values := correlated(6, 4).reshape(2, 3, 2, 2), coords, ("member", "time", "y", "x"), "v")
+    values, coords = correlated(6, 4), {"member": ["a", "b"], "time": [2001, 2002, 2003]}
+    ensemble = xarray.DataArray(values.reshape(2, 3, 2, 2), coords, ("member", "time", "y", "x"), "v")
     ensemble.to_netcdf(server.data / "ensemble.nc")
     asked = {"source": "ensemble.nc", "dim": "member,time"}
     server.answer("/fit", **asked, name="ensemble")
     found = pd.read_csv(io.StringIO(server.post("/page/scores", params=asked | {"model": "ensemble"}).text))
     assert found.set_index(["member", "time"]).index.equals(ensemble.isel(y=0, x=0).to_series().index)
-    assert_close(found.PC1.var(), np.linalg.eigvalsh(np.cov(values.reshape(6, 4).T))[-1])
+    assert_close(found.PC1.var(), np.linalg.eigvalsh(np.cov(values.T))[-1])

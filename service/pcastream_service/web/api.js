@@ -53,6 +53,11 @@ export function sendData(path, { source, file, text, type }, query, options = {}
 
 export const askAbout = async (...request) => (await sendData(...request)).json();
 
+// A fit passes over text that is not UTF-8, as Excel's CSV often is, but the rows' names need an encoding.
+export const USUAL_ENCODING = "cp1252";
+export const ENCODING_GUESSED = { message: `The text is not UTF-8, so it was read as ${USUAL_ENCODING}. If the names look wrong, set \`encoding\` and fit again.` };
+export const lacksEncoding = (error, { encoding }) => !encoding && /^Column .* is not UTF-8 text/.test(error.message);
+
 const forShell = (text) => `'${String(text).replaceAll("'", "'\\''")}'`;
 
 export function curlLine(method, path, query, fileName) {

@@ -11,6 +11,7 @@ export class View {
   model; // from GET /page/model
   scree;
   newRows = null; // from POST /page/overview
+  laterNotices = []; // from a download
   hiddenGroups = new Set(); // of the score plot
   #answers = new Map();
 

@@ -1,7 +1,7 @@
 // The heading: which data, options and model are on show, their warnings, and what can be done with them.
 
 import { amend } from "../address.js";
-import { access, ask, curlLine } from "../api.js";
+import { ENCODING_GUESSED, USUAL_ENCODING, access, ask, curlLine, lacksEncoding } from "../api.js";
 import { byId } from "../dom.js";
 import { downloadModel, downloadReport, downloadRows } from "../downloads.js";
 import { inWords, readingOptions } from "../fields.js";
@@ -47,16 +47,25 @@ function naming({ id, savedAs, state: { name, from }, model: { names } }) {
   return `${others.length ? `The same model as ${listed(others)}.` : unsaved}${moved} Model ${id}.`;
 }
 
+async function downloadScores(view) {
+  const { model, state: { options } } = view, data = await fittedData(view);
+  const extras = { label: model.sample?.label, center_by: options.center_by, predict: model.targets.length > 0 };
+  const query = { model: view.id, ...readingOptions(options), ...view.rotation, ...extras };
+  await downloadRows(view, "scores", data, query).catch(async (error) => {
+    // Another encoding would spell the variables' names otherwise too, unless they are ASCII.
+    if (!lacksEncoding(error, query) || /[^\0-\x7f]/.test(model.columns)) throw error;
+    await downloadRows(view, "scores", data, { ...query, encoding: USUAL_ENCODING });
+    view.laterNotices = [ENCODING_GUESSED];
+    if (!view.signal.aborted) await showSummary(view);
+  });
+}
+
 function showActions(view) {
-  const { model, savedAs, state } = view;
-  const scores = async () => {
-    const extras = { label: model.sample?.label, center_by: state.options.center_by, predict: model.targets.length > 0 };
-    await downloadRows(view, "scores", await fittedData(view), { model: view.id, ...readingOptions(state.options), ...view.rotation, ...extras });
-  };
+  const { savedAs } = view;
   byId("rotate").checked = Boolean(view.rotation.rotate);
   byId("rotate").parentElement.hidden = !view.mayRotate;
   const actions = {
-    "download-scores": access.data && scores,
+    "download-scores": access.data && downloadScores,
     "download-report": downloadReport,
     "download-model": downloadModel,
     save: saveModel,
@@ -89,7 +98,7 @@ export async function showSummary(view) {
   byId("about").textContent = [size, ...inWords(used), ...updated].join(" · ");
   showActions(view);
 
-  const warn = (more) => showWarnings(byId("warnings"), [...more, ...notices]);
+  const warn = (more) => showWarnings(byId("warnings"), [...more, ...notices, ...view.laterNotices]);
   warn([]);
   const more = await warningsOfTheFit(view);
   if (!view.signal.aborted) warn(more.map((notice) => withoutTheLabel(notice, label)));
