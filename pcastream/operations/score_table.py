@@ -74,6 +74,8 @@ class ScoreTable:
                 while heading in results or heading in kept:
                     heading += "_"
                 kept[heading] = values
+            # A spreadsheet takes "nan" for text, and a masked value is written as an empty cell.
+            results = {name: np.ma.masked_invalid(v) if v.dtype.kind == "f" else v for name, v in results.items()}
             write_csv(text := io.BytesIO(), None if number else [*kept, *results], [kept | results])
             yield text.getvalue()
 

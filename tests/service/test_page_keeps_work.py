@@ -130,7 +130,7 @@ def test_the_download_has_every_row_with_its_name_and_label(server, page, tmp_pa
     table.to_csv(path := (tmp_path if way == "an upload" else server.data) / "named-rows.csv")
     fit(page, path if way == "an upload" else path.name, missing="drop", label="kind", k=2)
     expect(page.locator("#warnings")).to_contain_text("Left out for a missing value: 3 rows")
-    found = pd.read_csv(downloaded(page, "Download scores"))
+    found = pd.read_csv(downloaded(page, "Download scores"), keep_default_na=False, na_values=[""])
     assert list(found) == ["row", "name", "kind", "PC1", "PC2"]
     assert list(found["name"]) == list(table.index)
     assert list(found["kind"]) == list(table["kind"].replace("=1+1", "'=1+1"))
