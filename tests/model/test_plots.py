@@ -171,3 +171,18 @@ def test_the_score_plot_takes_a_column_or_a_labelled_series_as_its_label():
         ax = model.plot_scores(frame, label=label)
         assert ax.get_legend().get_title().get_text() == "kind"
         assert_close(ax.collections[0].get_offsets(), model.project(frame[:2]))
+
+
+@pytest.mark.parametrize(
+    ("label", "texts"),
+    [
+        (["p", "", "q", "p"], ["p", "q"]),
+        (pd.Series(["p", None, "q", "p"], dtype="string"), ["p", "q"]),
+        (pd.array([1, None, 2, 1], "Int64"), ["1", "2"]),
+        (pd.Series(pd.to_datetime(["2000-01-01", None, "2001-01-01", "2000-01-01"])), ["2000-01-01", "2001-01-01"]),
+    ],
+)
+def test_a_missing_label_is_grey_and_dates_are_dates(label, texts):
+    ax = (model := pcastream.fit(SMALL)).plot_scores(SMALL, label=label)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [*texts, "no label"]
+    assert_close(ax.collections[2].get_offsets(), model.project(SMALL)[[1]])

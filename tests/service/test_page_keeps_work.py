@@ -111,10 +111,10 @@ def test_a_pasted_header_of_years_is_no_row(page, tmp_path):
 
 
 def test_each_name_of_one_model_keeps_its_own_colours(page, tmp_path):
-    path = written(X.assign(kind=["u", "v"] * 20, site=["north"] * 10 + ["south"] * 30), tmp_path / "sites.csv")
+    path = written(X.assign(kind=["u", "v"] * 20, site=["north"] * 10 + ["south"] * 29 + [""]), tmp_path / "sites.csv")
     fit(page, path, label="kind", name="by-kind")
     fit(page, label="site", name="by-site")
-    for name, groups in {"by-site": ["north", "south"], "by-kind": ["u", "v"]}.items():
+    for name, groups in {"by-site": ["north", "south", "no label"], "by-kind": ["u", "v"]}.items():
         open_model(page, name)
         expect(page.locator("#legend button")).to_have_text(groups)
     with new_results(page):

@@ -13,9 +13,11 @@ from pcastream.model.components import Components
 from pcastream.model.plots.labels import Labels, draw_arrow, draw_arrows
 from pcastream.model.plots.style import COLOURS, DATE, FAINT, GREY, INK, legend, short
 from pcastream.model.tables import variable_index
+from pcastream.rows.arrays import plain
 from pcastream.stats import Array
 
 _MOST_NAMED, _MOST_ARROWS, _ARROWS_OF_MANY = 60, 20, 15
+_MISSING = ("", "<NA>", "NaT")  # an empty cell, and the missing values of pandas, as text
 _LEAST_ANGLE = np.radians(10)
 _MOST_ELONGATED = 4  # past this ratio of the ranges, equal scales would flatten the points to a line
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly, with no random numbers
@@ -131,8 +133,7 @@ def _short_dates(names: Any) -> Any:
 def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -> Array:
     """Draw the points, and return their (m, 2) places. On one component, each group of labels is a strip."""
     count, title = len(points.scores), short(points.label or "")
-    labels = [None] * count if points.labels is None else np.asarray(points.labels, object).tolist()
-    groups, texts = _groups(labels := [None if label != label else label for label in labels])
+    groups, texts = _groups(labels := [None] * count if points.labels is None else _plain_labels(points.labels))
     places = np.column_stack([points.scores[:, component] for component in pair]).astype(np.float64)
     ax.set_xlabel(components.title(pair[0]))
     note_a_sample(ax, points)
@@ -161,6 +162,12 @@ def _scatter(ax: Any, components: Components, points: Points, pair: list[int]) -
         dots = ax.scatter(*places.T, c=np.array(labels, float), cmap=scale, plotnonfinite=True, **style)
         ax.figure.colorbar(dots, ax=ax).set_label(title, parse_math=False)
     return places
+
+
+def _plain_labels(labels: Any) -> list[Any]:
+    """Numbers and text, with None for a missing one. A list may mix the two, so NumPy must not choose its type."""
+    values = plain(np.asarray(labels, None if hasattr(labels, "dtype") else object))
+    return [None if label in _MISSING else label for label in values]
 
 
 # No label can be spelled so, since `short` blanks what is not printable.

@@ -17,7 +17,7 @@ function painted(node, background) {
 // Returns each row's group and colour. A legend's button hides or shows its group.
 export function drawLegend(box, title, labels, hiddenGroups, onToggle) {
   const counts = new Map();
-  for (const label of labels) if (label !== null) counts.set(label, (counts.get(label) ?? 0) + 1);
+  for (const label of labels) if (label !== null && label !== "") counts.set(label, (counts.get(label) ?? 0) + 1);
   const numeric = [...counts.keys()].every((label) => typeof label === "number");
   box.replaceChildren(...(counts.size ? [html("span", { class: "quiet" }, title ?? "")] : []));
   if (!counts.size) return () => ({ colour: COLOURS[0] });
@@ -25,7 +25,7 @@ export function drawLegend(box, title, labels, hiddenGroups, onToggle) {
     const [low, high] = extent([...counts.keys()]);
     const gradient = `linear-gradient(90deg, ${[0, 0.25, 0.5, 0.75, 1].map(ramp)})`;
     box.append(short(low), painted(html("span", { class: "ramp" }), gradient), short(high));
-    return (row) => ({ colour: labels[row] === null ? GREY : ramp((labels[row] - low) / (high - low)) });
+    return (row) => ({ colour: typeof labels[row] !== "number" ? GREY : ramp((labels[row] - low) / (high - low)) });
   }
   const common = [...counts].sort((a, b) => b[1] - a[1]).slice(0, COLOURS.length).map(([label]) => label);
   common.sort(numeric ? (a, b) => a - b : undefined);
