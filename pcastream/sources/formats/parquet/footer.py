@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from pcastream.errors import Error, LimitError, SourceError, quoted
 from pcastream.rows.schema import EMPTY, ROW_NAMES, Schema
+from pcastream.sources.formats.parquet.chunks import check_chunks, chunk_bytes, null_count
 from pcastream.sources.shards.base import OpenOptions
 from pcastream.sources.shards.table import (
     TableColumn,
@@ -28,7 +29,7 @@ from pcastream.sources.shards.table import (
 )
 from pcastream.sources.shards.text_numbers import NumberStyle
 from pcastream.sources.storage.compression import check_unpacked
-from pcastream.sources.storage.location import LocalPath, Location
+from pcastream.sources.storage.location import LocalPath, Location, Upload
 from pcastream.sources.storage.memory import check_memory
 from pcastream.stats import Array
 
@@ -146,6 +147,8 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
     check_memory(parsed_bytes, options.memory, f"The footer's entries in {name}", cure)
     with opened(location) as file:
         metadata, structure = file.metadata, _structure_of(file, name)
+        check_chunks(metadata)
+        check_unpacked(location, 4 * metadata.num_rows * len(structure.fields))
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         filled = [group for group in groups if group.num_rows]
         longest = max(filled, key=lambda group: group.num_rows, default=None)
@@ -159,8 +162,7 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
         listed = list(structure.fields)
         for i in {*structure.vectors, *(structure.leaf_owners[leaf] for leaf in np.flatnonzero(is_small))}:
             if listed[i].left_out is None:
-                own = (group.column(structure.leaves[i]) for group in filled)
-                listed[i] = _field(file, structure.schema.field(i), own, location, options)
+                listed[i] = _field(file, structure.schema.field(i), structure.leaves[i], filled, location, options)
         fields = tuple(listed)
         check_unpacked(location, 4 * metadata.num_rows * sum(field.length or 1 for field in fields))
         spans = np.array([_group_bytes(group) for group in groups], np.int64).reshape(-1, 2)
@@ -173,29 +175,30 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
     return Footer(columns, edges, longest.num_rows if longest else 0, pages.astype(np.int32), parsed_bytes, spans)
 
 
-def chunk_bytes(chunk: Any) -> tuple[int, int]:
-    """Where a column's bytes in one row group start and stop."""
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-    return start, start + chunk.total_compressed_size
-
-
 def _group_bytes(group: Any) -> tuple[int, int]:
     last = group.num_columns - 1
     return (chunk_bytes(group.column(0))[0], chunk_bytes(group.column(last))[1]) if last >= 0 else (0, 0)
 
 
-def _field(file: Any, column: Any, chunks: Iterator[Any], location: Location, options: OpenOptions) -> TableColumn:
-    """For a column of numbers or of vectors. `chunks` is its metadata in each row group that has rows."""
+def _field(
+    file: Any, column: Any, leaf: int, groups: list[Any], location: Location, options: OpenOptions
+) -> TableColumn:
+    """For a column of numbers or of vectors. `groups` is the metadata of each row group that has rows."""
+    chunks, kind = (group.column(leaf) for group in groups), file.schema.column(leaf).physical_type
+    # pyarrow also aborts on a minimum of the wrong length, which nothing reveals beforehand, so an upload is read.
+    is_upload = isinstance(location, Upload)
     if is_numeric(column.type):
-        all_null = file.metadata.num_rows and all(
-            c.is_stats_set and c.statistics.null_count == c.num_values for c in chunks
-        )
-        return TableColumn(column.name, left_out=EMPTY if all_null else None)
+        if is_upload:
+            batches = file.reader.iter_batches(4096, range(file.num_row_groups), [leaf], False)
+            all_null = all(batch.column(0).null_count == len(batch) for batch in batches)
+        else:
+            all_null = all(null_count(chunk, kind) == chunk.num_values for chunk in chunks)
+        return TableColumn(column.name, left_out=EMPTY if all_null and groups else None)
     length = getattr(getattr(column.type, "storage_type", column.type), "list_size", 0)
     counted = [] if length else list(chunks)
     usual = length or sum(chunk.num_values for chunk in counted) / max(1, file.metadata.num_rows)
     _check_length(usual, column.name, location, options)
-    if usual == int(usual) and all(chunk.is_stats_set and chunk.statistics.null_count == 0 for chunk in counted):
+    if usual == int(usual) and not is_upload and all(null_count(chunk, kind) == 0 for chunk in counted):
         length = int(usual)  # which spares decoding a page. Reading checks every vector against it
     for batch in (
         () if length else file.iter_batches(1 if usual > 4096 else 16, columns=[column.name], use_threads=False)

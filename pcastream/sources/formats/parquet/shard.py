@@ -13,7 +13,8 @@ import pyarrow as pa
 from pcastream.errors import DataError, quoted
 from pcastream.rows.batch import Batch
 from pcastream.rows.schema import Schema
-from pcastream.sources.formats.parquet.footer import Footer, chunk_bytes, opened, read_footer, text_bytes
+from pcastream.sources.formats.parquet.chunks import chunk_bytes
+from pcastream.sources.formats.parquet.footer import Footer, opened, read_footer, text_bytes
 from pcastream.sources.shards.base import Block, FileShard, Layout, OpenOptions, Selection
 from pcastream.sources.shards.table import TableReader
 from pcastream.sources.shards.tensor import spans
