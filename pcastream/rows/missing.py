@@ -73,6 +73,13 @@ def numeric_markers(markers: Iterable[str]) -> list[float]:
     return found
 
 
+def with_float32_roundings(markers: list[float]) -> list[float]:
+    """-999.9 in a float32 column is -999.9000244140625 once it is widened. A round number, such as 1e8, may be data."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(markers, np.float32).tolist()
+    return list({*markers, *(value for value in rounded if np.isfinite(value) and (value % 1 or abs(value) > 1e12))})
+
+
 def mark_missing(markers: list[float], values: Any) -> Any:
     """The values, dense or CSR, with NaN in place of each marker."""
     values = values.toarray() if is_sparse(values) and 0 in markers else values
@@ -80,6 +87,7 @@ def mark_missing(markers: list[float], values: Any) -> Any:
         values = values.copy()
         values.sum_duplicates()
     stored = values.data if is_sparse(values) else values
+    markers = with_float32_roundings(markers) if stored.dtype.itemsize > 4 else markers
     with np.errstate(over="ignore"):
         # In the data's own type, where -999.9 has been rounded as the marker will be.
         gaps = np.isin(stored, np.array(markers, stored.dtype if stored.dtype.kind == "f" else np.float64))

@@ -10,7 +10,7 @@ from pcastream.stats.sample import Sample
 from pcastream.workspace.folder import WorkspaceFolder, touch
 
 # Part of every key. Raise it when the same source and options would give other sums, or an entry changes its form.
-ALGORITHM = 2
+ALGORITHM = 3
 
 
 class Cache:

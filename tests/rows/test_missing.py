@@ -103,3 +103,20 @@ def test_a_latitude_that_is_missing_only_over_land(absent):
     assert_fits(pcastream.fit(field, column_weights="coslat"), SMALL, column_weights=np.sqrt([1, 0.5]))
     with refused("not a latitude"):
         pcastream.fit(field.fillna(1), column_weights="coslat")
+
+
+@pytest.mark.parametrize("marker", [-999.9, 1e20, 1e15])
+def test_a_marker_in_a_float32_column_beside_a_wider_one(marker):
+    frame = pd.DataFrame(correlated(12, 2), columns=["a", "b"]).astype({"a": "f4"})
+    frame.loc[0, "a"] = np.float32(marker)
+    frame.to_parquet("x.parquet")
+    batches = iter([frame[:6].astype("f4").to_numpy(), frame[6:].to_numpy()])
+    for source in (frame, "x.parquet", pa.table(frame), frame.to_xarray()):
+        options = {"variables": "a,b"} if isinstance(source, xr.Dataset) else {}
+        assert_fits(pcastream.fit(source, na=marker, missing="drop", **options), frame[1:])
+    assert pcastream.fit(batches, na=marker, missing="drop").n == 11
+
+
+def test_a_round_number_next_to_a_marker_is_data():
+    x = np.array([[1e8, 1], [99999999, 2], [3e7, 5], [0, 3]])
+    assert_fits(pcastream.fit(x, na=[99999999, 1e-60], missing="drop", scale=True), x[[0, 2, 3]], scale=True)
