@@ -1,5 +1,8 @@
 """Batches in Python, which are read once."""
 
+import sys
+from types import SimpleNamespace
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -127,3 +130,12 @@ def test_the_producers_own_error_comes_through():
 
     with pytest.raises(KeyError, match="mine"):
         pcastream.fit(failing())
+
+
+def test_the_columns_that_a_data_loader_makes_of_lists_are_not_taken_for_rows(monkeypatch):
+    tensor = type("Tensor", (np.ndarray,), {})
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=tensor))
+    columns = [column.view(tensor) for column in X[:4].T]
+    for batch in (columns, {"vector": columns, "text": list("abcd")}):
+        with refused("list of 1-D tensors, which may be rows, columns"):
+            pcastream.fit(iter([batch, batch]))

@@ -27,6 +27,16 @@ def _is_tuple_of_arrays(item: Any) -> bool:
     return isinstance(item, list | tuple) and bool(item) and len(getattr(item[0], "shape", ())) > 1
 
 
+def _refuse_collated_lists(item: Any) -> None:
+    """A DataLoader collates rows that are lists into a tensor for each column, and these would pass for rows."""
+    for part in item.values() if isinstance(item, Mapping) else [item]:
+        if isinstance(part, list | tuple) and part and is_a(part[0], "torch", "Tensor") and part[0].ndim == 1:
+            raise DataError(
+                "A batch is a list of 1-D tensors, which may be rows, columns, or one row and its label. "
+                "Give batches that are matrices: have the dataset give tensors, and the DataLoader a `batch_size`."
+            )
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
 
@@ -94,6 +104,7 @@ class StreamShard(Shard):
     def _opened(self) -> Iterator[Shard]:
         for item in self._items:
             self._number += 1
+            _refuse_collated_lists(item)
             if _is_tuple_of_arrays(item):
                 self._notices, item = (_REST_LEFT_OUT,) if len(item) > 1 else (), item[0]
             elif isinstance(item, Mapping) and _holds_columns(item):
