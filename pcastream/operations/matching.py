@@ -12,7 +12,7 @@ from pcastream.errors import Notice
 from pcastream.model.state import ModelState
 from pcastream.operations.environment import Environment
 from pcastream.options import ProjectOptions
-from pcastream.rows.arrays import concatenated, plain
+from pcastream.rows.arrays import plain
 from pcastream.rows.batch import GROUPS
 from pcastream.rows.grid import RowAxis
 from pcastream.rows.pipeline import pipeline_for
@@ -93,7 +93,7 @@ class MatchedSource:
         if any(coordinate is None for coordinate in found):
             return None
         if (name := str(found[0].name)) not in self.kept:
-            values = concatenated([coordinate.to_numpy() for coordinate in found])
+            values = chained([memory_column(coordinate.to_numpy(), name) for coordinate in found]).whole()
             stacked = len(values) and isinstance(values[0], tuple)
             self.kept = {name: memory_column(plain(values) if stacked else values, name), **self.kept}
         return name

@@ -16,6 +16,7 @@ from pcastream.sources.shards.base import Shard
 from pcastream.sources.shards.partitions import Keys, key_column
 from pcastream.sources.shards.side_column import SideColumn
 from pcastream.sources.storage.remembering import Replies, concurrently, remembering
+from pcastream.stats import Array
 
 
 class ShardPrefix(NamedTuple):
@@ -162,9 +163,13 @@ def _cure(first: Schema, other: Schema) -> str:
     return "Its axes are in another order. Transpose it."
 
 
+def _as_text(dates: Array) -> Array:
+    return np.array([None if date is None else str(date) for date in plain(dates)], object)
+
+
 def chained(found: list[SideColumn]) -> SideColumn:
     """The shards' columns, one after another. Dates of different types have none in common, so they become text."""
-    convert = plain if len({column.date_type for column in found}) > 1 else np.asarray
+    convert = _as_text if len({column.date_type for column in found}) > 1 else np.asarray
 
     def parts(start: int) -> Iterator[Any]:
         for column in found:

@@ -157,3 +157,14 @@ def test_a_file_that_is_cut_short(form):
         Path("x.nc").write_bytes(whole[:size])
         with refused("'x.nc'"):
             pcastream.fit("x.nc")
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+def test_times_of_different_types_are_written_as_text(rng):
+    for year, unit in ((2259, "days"), (2262, "days"), (2265, "fortnights")):
+        time = ("time", 30 * np.arange(36), {"units": f"{unit} since {year}-01-01"})
+        xr.DataArray(rng.normal(size=(36, 3)), {"time": time}, ("time", "x"), "v").to_netcdf(f"{year}.nc")
+    model = pcastream.fit("*.nc")
+    pcastream.project(model, "*.nc", "scores.csv"), pcastream.project(model, "*.nc", "scores.zarr")
+    times = [line[:11].strip('"')[:10] for line in Path("scores.csv").read_text().splitlines()]
+    assert (times[1], times[37], times[74][:2]) == ("2259-01-01", "2262-01-01", "30")
