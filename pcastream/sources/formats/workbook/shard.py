@@ -96,7 +96,7 @@ def _filled_down(sheet: Any) -> Iterator[list[Any]]:
         if left == right and sheet.start and 0 <= left - sheet.start[1] < sheet.width:
             merges[top].append((left - sheet.start[1], bottom))
     running = dict[int, tuple[int, Any]]()  # by column: the last row and the value
-    for number, row in enumerate(sheet.iter_rows()):
+    for number, row in enumerate(sheet.iter_rows() if sheet.width else ()):  # older releases panic on an empty one
         for column, (bottom, value) in running.items():
             if number <= bottom and any(cell != "" for cell in row):  # an empty row stays one
                 row[column] = value
