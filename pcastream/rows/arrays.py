@@ -58,6 +58,9 @@ def plain(values: Array) -> Array:
     """Values as objects that JSON can hold, with None for a missing one."""
 
     def one(value: Any) -> Any:
+        if isinstance(value, np.datetime64):  # whose `item` may be a count of nanoseconds
+            return str(np.datetime_as_string(value, "auto"))
+        value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, float):
             return value if np.isfinite(value) else None
         if isinstance(value, bytes):
@@ -65,7 +68,7 @@ def plain(values: Array) -> Array:
         return value if value is None or isinstance(value, str | int) else str(value)
 
     items = np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values
-    return np.fromiter((one(item.item() if isinstance(item, np.generic) else item) for item in items.tolist()), object)
+    return np.fromiter(map(one, items.tolist()), object)
 
 
 def to_array(data: Any) -> Array:

@@ -153,3 +153,11 @@ def test_float32_rounding_of_a_coordinate_is_no_difference_and_a_small_shift_is(
     far = grid.assign_coords(x=10**9 + np.arange(21))
     with refused("1000000001 where 1000000000"):
         pcastream.fit(far).project(far.assign_coords(x=far.x + 1))
+
+
+@tolerates("Left out as not numeric")
+def test_a_column_of_dates_labels_the_sample_with_dates():
+    frame = pd.DataFrame(SMALL, columns=["a", "b"]).assign(day=pd.date_range("2000-01-01", periods=4, unit="ns"))
+    frame.to_parquet("x.parquet")
+    cli("fit", "x.parquet", "--label", "day")
+    assert cli("sample")["labels"] == [f"2000-01-0{day}" for day in range(1, 5)]
