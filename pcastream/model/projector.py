@@ -71,10 +71,10 @@ class Projector:
 
     @property
     def changes(self) -> dict[str, Any]:
-        """The attributes that mark labelled scores as not the model's own."""
+        """The attributes that mark labelled scores as whitened, or as not the model's own."""
         given = self.options
         made = {"rotate": given.rotate, "align": given.align and given.align.id, "normalize": int(given.normalize)}
-        return {name: made[name] for name in CHANGES if made[name]}
+        return {name: made[name] for name in CHANGES if made[name]} | ({"whiten": 1} if given.whiten else {})
 
     @property
     def width(self) -> int:

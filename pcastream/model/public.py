@@ -30,6 +30,8 @@ from pcastream.stats.decomposition import MOST_VARIABLES
 from pcastream.stats.factor import FactorSums
 from pcastream.stats.sample import Sample
 
+_WHITENED = Notice("scores_whitened", "These scores were made with `whiten`. Unless that is undone, give it here too.")
+
 
 def _read_only(array: Array) -> Array:
     view = array.view()
@@ -295,7 +297,9 @@ class Model:
         values = given.matrix().astype(np.float64)
         if len(bad := np.argwhere(~np.isfinite(values))):
             raise DataError(f"The score at row {bad[0, 0]}, column {bad[0, 1]} is not finite. Leave that row out.")
-        rows = self._state.map_to(values.shape[1]).rows(values, whiten=FLAG("whiten", whiten))
+        if not (whiten := FLAG("whiten", whiten)) and "whiten" in getattr(scores, "attrs", ()):
+            warn_all([_WHITENED])
+        rows = self._state.map_to(values.shape[1]).rows(values, whiten=whiten)
         if not np.isfinite(rows).all():
             raise DataError("The scores are too large: their rows overflow float64. Check them.")
         rows = rows[0] if given.single else rows.reshape(*stacked or [len(rows)], self.p)

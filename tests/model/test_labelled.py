@@ -181,3 +181,11 @@ def test_names_that_are_not_utf8_stop_only_labelled_scores(here):
     with pytest.raises(pcastream.Error, match="Give `encoding`"):
         model.project("x.csv", labelled=True)
     assert model.project("x.csv", labelled=True, encoding="cp1252").index.tolist() == named.index.tolist()
+
+
+def test_whitened_scores_that_are_reconstructed_as_plain_ones_get_a_warning(rng):
+    model = pcastream.fit(x := rng.standard_normal((30, 3)))
+    scores = model.project(x, whiten=True, labelled=True)
+    assert_close(model.reconstruct(scores, whiten=True), x)
+    with pytest.warns(UserWarning, match="made with `whiten`"):
+        model.reconstruct(scores)
