@@ -81,11 +81,11 @@ def plot_biplot(ax: Any, components: Components, points: Points, pair: list[int]
         _arrows_under_a_strip(ax, labels, arrows[:, 0] * stretch, names, max(1, places[:, 1].max()) / 3)
     ax.autoscale_view()
     _name(labels, places, points)
-    ax.secondary_xaxis("top", (lambda v: v / stretch[0], lambda v: v * stretch[0])).set_xlabel(
+    ax.secondary_xaxis("top", functions=(lambda v: v / stretch[0], lambda v: v * stretch[0])).set_xlabel(
         caption, parse_math=False
     )
     if len(pair) == 2:
-        ax.secondary_yaxis("right", (lambda v: v / stretch[1], lambda v: v * stretch[1]))
+        ax.secondary_yaxis("right", functions=(lambda v: v / stretch[1], lambda v: v * stretch[1]))
         if found := ax.get_legend():
             found.set_bbox_to_anchor((1.09, 1))  # past the ticks
 
