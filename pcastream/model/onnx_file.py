@@ -14,7 +14,7 @@ from pcastream.model.projector import Projector
 from pcastream.model.settings import plain_settings
 from pcastream.model.state import ModelState
 from pcastream.options import ModelSettings, ResultOptions, ScoreOptions
-from pcastream.rows.missing import numeric_markers
+from pcastream.rows.missing import numeric_markers, with_float32_roundings
 
 _VERSION = 1  # of the graph's inputs, outputs and metadata
 _OPSET, _IR_VERSION = 20, 9  # the first whose IsNaN takes float64 in onnxruntime
@@ -110,7 +110,7 @@ def _check_expressible(projector: Projector, dtype: "np.dtype[Any]") -> None:
 
 def _centred(graph: _Graph, state: ModelState, x: str) -> str:
     """The rows, with their gaps marked, transformed, less their centre, and with any gaps filled."""
-    for marker in numeric_markers(state.variables.na):
+    for marker in with_float32_roundings(numeric_markers(state.variables.na)):
         x = graph("Where", graph("Equal", x, marker), np.nan, x)
     gaps = graph("IsNaN", x) if state.settings.missing == "mean" else None
     for step in state.settings.transform:

@@ -77,7 +77,7 @@ def with_float32_roundings(markers: list[float]) -> list[float]:
     """-999.9 in a float32 column is -999.9000244140625 once it is widened. A round number, such as 1e8, may be data."""
     with np.errstate(over="ignore"):
         rounded = np.array(markers, np.float32).tolist()
-    return list({*markers, *(value for value in rounded if np.isfinite(value) and (value % 1 or abs(value) > 1e12))})
+    return sorted({*markers, *(value for value in rounded if np.isfinite(value) and (value % 1 or abs(value) > 1e12))})
 
 
 def mark_missing(markers: list[float], values: Any) -> Any:

@@ -208,4 +208,5 @@ def _as_it_is(field: TableColumn, column: Any) -> Array:
     try:
         return np.fromiter(column.to_pylist(), object)
     except UnicodeDecodeError:
-        raise DataError(f"Column {quoted(field.name)} is not UTF-8 text. Give `encoding`, such as cp1252.") from None
+        name = quoted(field.name) if field.name else "without a name"
+        raise DataError(f"Column {name} is not UTF-8 text. Give `encoding`, such as cp1252.") from None
