@@ -33,6 +33,7 @@ def check_chunks(metadata: Any) -> None:
     reader.open(_Unreadable(), metadata=metadata, pre_buffer=True)
     with suppress(_CheckedError):
         next(reader.iter_batches(1, range(metadata.num_row_groups), use_threads=False), None)
+    del reader  # It keeps the error, whose traceback keeps this frame: a cycle through C++, which is never collected.
 
 
 def null_count(chunk: Any, physical_type: str) -> int | None:

@@ -184,7 +184,9 @@ def _field(
     file: Any, column: Any, leaf: int, groups: list[Any], location: Location, options: OpenOptions
 ) -> TableColumn:
     """For a column of numbers or of vectors. `groups` is the metadata of each row group that has rows."""
-    chunks, kind = (group.column(leaf) for group in groups), file.schema.column(leaf).physical_type
+    chunks = (group.column(leaf) for group in groups)
+    # `file.schema` would tie the parsed footer into a cycle, which lasts until the next collection.
+    kind = pq.ParquetSchema(file.metadata).column(leaf).physical_type
     # pyarrow also aborts on a minimum of the wrong length, which nothing reveals beforehand, so an upload is read.
     is_upload = isinstance(location, Upload)
     if is_numeric(column.type):
