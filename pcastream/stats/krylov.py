@@ -40,7 +40,7 @@ def residual(misses: Array, values: Array) -> float:
     return float((misses / np.maximum(values, max(1e-6 * values[0], 1e-300))).max())
 
 
-def orthonormalise(block: Array, basis: Array, random: np.random.Generator) -> None:
+def orthonormalise(block: Array, basis: Array, random: "np.random.Generator") -> None:
     """Make the rows orthonormal and orthogonal to `basis`, in place. A row with nothing left is drawn afresh."""
     floor = 0.0
     for _ in range(12):

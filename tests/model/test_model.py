@@ -200,7 +200,7 @@ def test_loading_and_projecting_import_little(tmp_path):
     code = f"import sys, pcastream; pcastream.load({str(path)!r}).project([[1, 2, 3, 4, 5]]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "numpy" in loaded
-    assert not {"dask", "zarr", "scipy", "pyarrow", "pandas", "pydantic"} & set(loaded)
+    assert not {"dask", "zarr", "scipy", "pyarrow", "pandas", "pydantic", "numpy.random"} & set(loaded)
 
 
 def test_a_pickle_holds_the_file_and_no_private_name():
