@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -307,6 +308,41 @@ def test_on_a_phone_messages_come_into_view_in_the_pages_words(browser, server, 
         paste(page, "1,2,3,4,5,1")
         expect(page.locator("#verdict")).to_be_in_viewport()
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+@contextmanager
+def late_picture(page):
+    """Holds back the server's plot, and at its end waits until the page has been laid out with it."""
+    held = []
+    page.route(re.compile("format=svg"), lambda route: held.append(route))
+    yield
+    held.pop().continue_()
+    expect(page.locator("#picture")).not_to_have_js_property("naturalHeight", 0)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+@pytest.mark.parametrize(("rows", "message"), [("1,2,3,4", "#verdict"), ("1,2", "#rows-error")])
+def test_a_late_picture_does_not_push_a_message_off_a_phone(browser, server, table, tmp_path, rows, message):
+    table[VARIABLES].to_csv(path := tmp_path / "table.csv", index=False)
+    with new_user(browser, PHONE) as page:
+        page.goto(str(server.base_url))
+        with late_picture(page):
+            fit(page, path)
+            page.get_by_label("Paste rows").fill(rows)
+            press(page, "Project")
+            expect(page.locator(message)).to_be_in_viewport()
+        expect(page.locator(message)).to_be_in_viewport()
+
+
+def test_a_late_picture_leaves_a_user_who_scrolled_away_where_they_are(browser, server, table, tmp_path):
+    table[VARIABLES].to_csv(path := tmp_path / "table.csv", index=False)
+    with new_user(browser, PHONE) as page:
+        page.goto(str(server.base_url))
+        with late_picture(page):
+            fit(page, path)
+            paste(page, "1,2,3,4")
+            page.evaluate("scrollTo(0, 0)")
+        assert page.evaluate("scrollY") == 0
 
 
 def test_with_keys_by_keyboard_under_a_prefix(browser, table, tmp_path):

@@ -3,6 +3,7 @@
 import { byId, html } from "./dom.js";
 import { fieldFor, labelOf } from "./fields.js";
 import { counted, listed, quoted, some } from "./format.js";
+import { keepInView } from "./scrolling.js";
 
 // Each takes the warning's fields. An `option` becomes the label of its field, as it does in the server's messages.
 const WARNINGS = {
@@ -61,7 +62,7 @@ export function showError(id, error) {
   for (const [, name] of FIELDS_FOR[id] ? error.message.matchAll(OPTION) : []) {
     fieldFor(name, FIELDS_FOR[id])?.closest("details")?.setAttribute("open", "");
   }
-  byId(id).scrollIntoView({ block: "nearest" });
+  keepInView(byId(id));
 }
 
 export function clearErrors(root = document) {

@@ -8,6 +8,7 @@ import { quoted, rowName } from "../format.js";
 import { clearErrors, reporting } from "../messages.js";
 import { pastedRows } from "../paste.js";
 import { Picker } from "../picker.js";
+import { keepInView } from "../scrolling.js";
 import { showVerdict } from "./verdict.js";
 import { showScores } from "./scores.js";
 
@@ -77,7 +78,7 @@ async function project({ scroll }) {
   const found = await askAbout("page/overview", data, query, { signal }).finally(() => note.remove());
   setRows({ ...found, rows: byRow(found, "text" in data), labelName: label, alpha: Number(query.alpha) });
   byId("download-rows").onclick = reporting("rows-error", () => downloadRows(view, "new-rows", data, query));
-  if (scroll) byId("verdict").scrollIntoView({ block: "nearest" });
+  if (scroll) keepInView(byId("verdict"));
 }
 
 function prepareFor({ model: { columns, settings: { center_by: group } }, state }) {
