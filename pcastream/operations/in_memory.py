@@ -102,7 +102,8 @@ def apply_to_source(
     else:
         # A data frame's scores keep its own index, so that the two can be joined.
         looks_further = named and not (axis and names and hasattr(data, "iloc"))
-        gather, width = _gathered if axis else _gathered_with_any_names, function(np.empty((0, state.p))).shape[1]
+        gather = _gathered if axis else _gathered_with_any_names
+        width = function(np.empty((0, state.p))).shape[1]
         parts, names = gather(matched, function, width, names, named=looks_further)
         result = concatenated(parts)
     is_stacked_field = named and len(source.shards) == 1 and shard.row_axes and is_field(state.variables)

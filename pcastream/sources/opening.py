@@ -170,14 +170,17 @@ def _order_notices(shards: list[Shard]) -> list[Notice]:
 
 def _unit_notices(shards: list[Shard]) -> list[Notice]:
     """Warn if shards declare different units. It is no error, since one unit has many spellings."""
-    if len(first := {shard.units: shard.name for shard in reversed(shards) if shard.units}) < 2:
+    first_with = dict[str, str]()
+    for shard in shards:
+        if shard.units:
+            first_with.setdefault(shard.units, shard.name)
+    if len(first_with) < 2:
         return []
-    units = list(dict.fromkeys(shard.units for shard in shards if shard.units))
     text = (
         "The shards {variables:listed} have the units {units:listed}, and were stacked as they are. "
         "If those are not one unit, convert them first."
     )
-    return [Notice("variables_stacked", text, variables=[first[unit] for unit in units], units=units)]
+    return [Notice("variables_stacked", text, variables=list(first_with.values()), units=list(first_with))]
 
 
 def _stacking_notices(shards: list[Shard]) -> list[Notice]:

@@ -148,6 +148,7 @@ def read_footer(location: Location, options: OpenOptions) -> Footer:
     with opened(location) as file:
         metadata, structure = file.metadata, _structure_of(file, name)
         check_chunks(metadata)
+        # Before `_field` reads an upload's columns, and again once the vectors' lengths are known.
         check_unpacked(location, 4 * metadata.num_rows * len(structure.fields))
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         filled = [group for group in groups if group.num_rows]

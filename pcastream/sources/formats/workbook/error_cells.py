@@ -6,7 +6,7 @@ import zipfile
 from typing import IO
 
 from pcastream.sources.formats.npz import open_zip
-from pcastream.sources.formats.workbook.size import is_excel_sheet
+from pcastream.sources.formats.workbook.size import is_excel_sheet, is_zipped
 from pcastream.sources.shards.raw import File
 
 _EXCEL_ERROR = re.compile(rb"""t="e"(?<=\st="e")(?=[^<>]*>)""")  # in a tag. The literal comes first, for speed
@@ -26,7 +26,7 @@ def _retyped(archive: zipfile.ZipFile, name: str) -> bytes | None:
 
 def with_errors_as_text(file: File) -> IO[bytes]:
     """The file itself, if it has no error cell or is in one of Excel's binary formats."""
-    if file.read(0, 2) != b"PK":
+    if not is_zipped(file):
         return file.location.open()
     archive = open_zip(file)
     if not any(_retyped(archive, name) for name in archive.namelist()):

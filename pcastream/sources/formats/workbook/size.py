@@ -18,13 +18,17 @@ _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 _QUICK_TO_PARSE = 4 << 20
 
 
+def is_zipped(file: File) -> bool:
+    return file.read(0, 2) == b"PK"
+
+
 def is_excel_sheet(part: str) -> bool:
     return bool(re.search(r"(?i)worksheets/[^/]*\.xml$", part))
 
 
 def held_bytes(file: File) -> float:
     """It refuses an upload that unpacks past the limit."""
-    if file.read(0, 2) != b"PK":
+    if not is_zipped(file):
         return _HELD_PER_BINARY_BYTE * file.entry.size
     archive, is_stored = open_zip(file), file.location.identity is not None
     parts = sorted(archive.infolist(), key=lambda info: info.file_size)
